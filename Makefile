@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOS := $(wildcard protos/devicegate/*/v1/*.proto)
+STUBS_OUT ?= lib
+
+.PHONY: run test lint stubs bench
+
+run: .venv/runtime
+	$(BIN)/devicegate up --sandbox $(ARGS)
+
+test: .venv/dev
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	buf lint
+	fresh=$$(mktemp -d) && $(MAKE) -s stubs STUBS_OUT=$$fresh && \
+	  for package in common authz broker; do \
+	    diff -r -x __pycache__ -x __init__.py $$fresh/devicegate/$$package lib/devicegate/$$package || exit 1; \
+	  done && rm -r $$fresh
+
+stubs: .venv/dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc -Iprotos --python_out=$(STUBS_OUT) \
+	  --grpc_python_out=$(STUBS_OUT) --mypy_out=quiet:$(STUBS_OUT) --mypy_grpc_out=quiet:$(STUBS_OUT) $(PROTOS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/runtime: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@ .venv/runtime

@@ -1,0 +1,1 @@
+"""Simulated upstreams, for trying the gateway without a farm."""

@@ -1,0 +1,1 @@
+"""AuthZ: identity, scopes, rate limits and quotas."""

@@ -1,0 +1,1 @@
+"""The Broker: devices, sessions and conversations, and who owns them."""
