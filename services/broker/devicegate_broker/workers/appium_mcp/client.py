@@ -1,0 +1,164 @@
+"""An MCP client over Streamable HTTP, with one session that every caller of a worker shares.
+
+The session is never ended with DELETE: when its last client leaves, appium-mcp deletes every device session.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from devicegate import __version__, settings
+from devicegate.limits import MIB
+from devicegate.refusal import Refusal
+from devicegate_broker.workers.appium_mcp.events import event_data
+from devicegate_broker.workers.http import Response, WorkerHttp
+from devicegate_broker.workers.interface import FateUnknown, NotSent
+from devicegate_broker.workers.messages import public_message
+
+_METHOD_NOT_FOUND = -32601
+_INVALID_PARAMS = -32602
+_MAX_BODY_BYTES = 10 * MIB
+_MAX_PAGES = 100
+_HANDSHAKE_SECONDS = 10
+_ACCEPT = {"Accept": "application/json, text/event-stream"}
+_HELLO = {
+    "protocolVersion": "2025-11-25",
+    # For a client that has the static viewers, appium-mcp does not build a page of HTML into each result.
+    "capabilities": {"extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}},
+    "clientInfo": {"name": "devicegate", "version": __version__},
+}
+_INITIALIZED = msgspec.json.encode({"jsonrpc": "2.0", "method": "notifications/initialized"})
+
+
+class NotOffered(Refusal):
+    """The worker has no such method or tool."""
+
+
+class _Error(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class _Message(msgspec.Struct):
+    id: int | str | None = None
+    method: str | None = None
+    result: msgspec.Raw = msgspec.Raw()
+    error: _Error | None = None
+
+
+class _Welcome(msgspec.Struct, rename="camel"):
+    protocol_version: str
+
+
+_decode_message = msgspec.json.Decoder(_Message).decode
+
+
+class McpClient:
+    def __init__(self, worker: settings.Worker) -> None:
+        self._worker = worker
+        self._http = WorkerHttp(worker)
+        # Requests in flight under one id lose their replies, so no caller's id is ever used.
+        self._ids = itertools.count(1)
+        self._handshake: asyncio.Task[dict[str, str]] | None = None
+
+    async def request(self, method: str, params: Mapping[str, Any], timeout: float) -> msgspec.Raw:
+        """The request's result, undecoded."""
+        request_id, body = self._encode(method, params)
+        for _ in range(2):
+            handshake = self._shared_handshake()
+            headers = handshake.result() if handshake.done() else await asyncio.shield(handshake)
+            response = await self._http.request("POST", "", body, timeout, headers)
+            # Only a 404 for a session proves that the request did not run and may go out again.
+            if response.status != 404 or "Mcp-Session-Id" not in headers:
+                return self._result(response, request_id)
+            if self._handshake is handshake:
+                self._handshake = None
+        raise NotSent(self._worker.name, "it does not keep its MCP session")
+
+    async def listing(self, kind: str, timeout: float) -> list[dict[str, Any]]:
+        """Every page of `tools` or `resources`."""
+        entries: list[dict[str, Any]] = []
+        params: dict[str, Any] = {}
+        for _ in range(_MAX_PAGES):
+            result = await self.request(f"{kind}/list", params, timeout)
+            try:
+                page = msgspec.json.decode(result, type=dict[str, Any])
+                entries += msgspec.convert(page.get(kind), list[dict[str, Any]])
+            except msgspec.DecodeError:
+                raise NotSent(self._worker.name, f"its list of {kind} is malformed") from None
+            if not page.get("nextCursor"):
+                return entries
+            params = {"cursor": page["nextCursor"]}
+        raise NotSent(self._worker.name, f"its list of {kind} does not end")
+
+    async def close(self) -> None:
+        if self._handshake:
+            self._handshake.cancel()
+        await self._http.close()
+
+    def _encode(self, method: str, params: Mapping[str, Any]) -> tuple[int, bytes]:
+        request_id = next(self._ids)
+        body = msgspec.json.encode({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
+        if len(body) > _MAX_BODY_BYTES:
+            raise Refusal("too_large", f"appium-mcp takes requests up to {_MAX_BODY_BYTES // MIB} MiB. Send less.")
+        return request_id, body
+
+    def _shared_handshake(self) -> asyncio.Task[dict[str, str]]:
+        """A task of its own, so that racing calls share one outcome and none of them can cancel it."""
+        handshake = self._handshake
+        if handshake is None or (handshake.done() and (handshake.cancelled() or handshake.exception())):
+            handshake = self._handshake = asyncio.create_task(self._initialize())
+        return handshake
+
+    async def _initialize(self) -> dict[str, str]:
+        """Open a session, and give the headers that go with it."""
+        request_id, body = self._encode("initialize", _HELLO)
+        try:
+            response = await self._http.request("POST", "", body, _HANDSHAKE_SECONDS, _ACCEPT)
+            welcome = msgspec.json.decode(self._result(response, request_id), type=_Welcome)
+            headers = {**_ACCEPT, "MCP-Protocol-Version": welcome.protocol_version}
+            if session := response.headers.get("Mcp-Session-Id"):
+                headers["Mcp-Session-Id"] = session
+            await self._http.request("POST", "", _INITIALIZED, _HANDSHAKE_SECONDS, headers)
+        except NotSent:
+            raise
+        except (Refusal, msgspec.DecodeError):
+            raise NotSent(self._worker.name, "the MCP handshake failed") from None
+        return headers
+
+    def _result(self, response: Response, request_id: int) -> msgspec.Raw:
+        name = self._worker.name
+        if response.status == 413:
+            raise Refusal("too_large", f"The request is too large for worker '{name}'. Send less.")
+        if response.status in (401, 403):
+            raise NotSent(name, "it refuses the gateway's credentials")
+        reply = _reply_to(request_id, response)
+        if reply and reply.error:
+            raise self._refusal(reply.error)
+        if reply and reply.result:
+            return reply.result
+        if 300 <= response.status < 500:
+            raise NotSent(name, f"it answers HTTP {response.status}")
+        raise FateUnknown(name, f"HTTP {response.status} without a reply")
+
+    def _refusal(self, error: _Error) -> Refusal:
+        message = public_message(error.message, self._worker)
+        if error.code == _METHOD_NOT_FOUND:
+            return NotOffered("unsupported", f"Worker '{self._worker.name}' does not offer this. {message}")
+        return Refusal("invalid_argument" if error.code == _INVALID_PARAMS else "device_error", message)
+
+
+def _reply_to(request_id: int, response: Response) -> _Message | None:
+    streamed = response.headers.get("Content-Type", "").lower().startswith("text/event-stream")
+    for data in event_data(response.body) if streamed else (response.body,):
+        try:
+            message = _decode_message(data)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            continue
+        # The server numbers its own requests, so one of them may carry our id.
+        if message.id == request_id and message.method is None:
+            return message
+    return None
