@@ -28,14 +28,14 @@ _HOST_AND_PORT = re.compile(
     r")",
     re.IGNORECASE,
 )
-# Paths on a phone (/sdcard, /data) and XPath expressions are the caller's own, so only a host's roots are matched.
-_ROOTS = "Users|home|root|tmp|var|private|opt|usr|etc|srv|mnt|media|app|apps|Applications|Library|Volumes|nix|snap|run"
-_PATH_START = rf"(?:(?:/(?:{_ROOTS})|~)/|[A-Za-z]:[\\/]|\\\\\w)"
-_DISK_PATH = re.compile(
-    rf"(?<=['\"]){_PATH_START}[^'\"\n]{{0,500}}+(?=['\"])|(?<![\w/.\]*>-]){_PATH_START}[^\s'\",;)]*"
-    r"|(?<![^\s'\"(=])/[^\s'\"]{1,500}\.(?:apks?|aab|ipa|app|zip|[cm]?js)\b"
+# Paths on a phone and absolute XPath expressions are the caller's own. Any other path is taken for the worker's.
+_CALLERS_ROOTS = (
+    "sdcard|storage|system|data/(?:local|data|app|user)|hierarchy|AppiumAUT|XCUIElementTypeApplication|html"
 )
-_PHONE_ROOTS = ("/sdcard/", "/data/", "/storage/", "/system/")
+_PATH_START = rf"(?:/(?!(?:{_CALLERS_ROOTS})/)[\w.-]{{1,255}}+/|~/|[A-Za-z]:[\\/]|\\\\\w)"
+_DISK_PATH = re.compile(
+    rf"(?<=['\"]){_PATH_START}[^'\"\n]{{0,500}}+(?=['\"])|(?<![\w/.\])*>-]){_PATH_START}[^\s'\",;)]*"
+)
 _PRIVATE_NAME = re.compile(r"[^.]*|[\d.]*|.*\.(?:local|localhost|localdomain|internal|lan|corp|svc)|.*:.*")
 
 
@@ -53,7 +53,7 @@ def public_message(text: str, worker: settings.Worker) -> str:
     text = _URL.sub(lambda match: _public_url(match, hosts), text)
     for secret in sorted(_secrets(addresses, worker), key=len, reverse=True):
         text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "<hidden>", text)
-    text = _DISK_PATH.sub(lambda match: match[0] if match[0].startswith(_PHONE_ROOTS) else "<path>", text)
+    text = _DISK_PATH.sub("<path>", text)
     text = _HOST_AND_PORT.sub("<address>", text)
     for host in hosts:
         # A host may be called `appium`, which also starts capability names.
