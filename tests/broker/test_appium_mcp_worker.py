@@ -196,7 +196,15 @@ async def test_a_session_outlives_the_worker_object(url, appium, launch, connect
     await second.delete(remote)
 
 
-async def test_attach_and_detach_leave_the_session_running(worker, appium):
+async def test_attach_takes_up_a_session_that_it_holds_while_that_lives(worker, remote, appium):
+    assert await worker.attach(remote.id, "") == (remote, {"platformName": "Fake"})
+    await http("DELETE", f"{appium.url}/session/{remote.id}")
+    assert (await refusal(worker.attach(remote.id, ""))).code == "not_found"
+
+
+async def test_attach_and_detach_leave_the_session_running(fake, appium, connected):
+    # Not on the real one, which asks for capabilities at two paths that Appium 3 does not serve.
+    worker = connected(fake.url, appium.url)
     _, made = await http("POST", f"{appium.url}/session", {"capabilities": {"alwaysMatch": appium.capabilities}})
     remote, capabilities = await worker.attach(made["value"]["sessionId"], "")
     assert (remote.platform, capabilities["platformName"]) == ("fake", "Fake")
@@ -269,6 +277,7 @@ async def test_a_restart_costs_one_handshake_and_frees_the_device(fake, appium, 
     await asyncio.gather(*(worker.ping() for _ in range(10)))
     with pytest.raises(SessionLost):
         await text(worker, remote, "appium_get_page_source")
+    await worker.delete(remote)
     assert not await on_appium(appium, remote)
     await worker.close()
     assert (await http("GET", fake.stats_url))[1] == {"opened": 1, "ended": 0}

@@ -167,6 +167,7 @@ async def manage(host, arguments):
             raise ToolError("remoteServerUrl is required for attach action, and so is sessionId")
         session = Session(wanted, arguments["remoteServerUrl"], json.loads(arguments.get("capabilities", "{}")), False)
         try:
+            # More than appium-mcp 1.92 can do: it does not know this path, the only one that Appium 3 serves.
             found = await session.send("GET", "appium", "capabilities")
         except ToolError:
             found = await session.send("GET")

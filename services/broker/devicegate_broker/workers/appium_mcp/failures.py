@@ -17,10 +17,12 @@ _SERVER_URL = re.compile(r'\s*remoteServerUrl=".*"\.?')
 _NO_CONNECTION = re.compile(r"ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|Unable to connect to \"")
 _BROKEN_CONNECTION = re.compile(
     r"UND_ERR_(SOCKET|HEADERS_TIMEOUT|BODY_TIMEOUT)|aborted due to timeout|Request timed out"
+    r"|error code (ECONNRESET|EPIPE|ETIMEDOUT)"
 )
 _CODES: tuple[tuple[Code, re.Pattern[str]], ...] = (
     ("stale_element", re.compile(r"(?i)stale element|no longer attached|not present in the cache|in DOM anymore")),
     ("not_found", re.compile(r"(?i)no such (element|alert|context)|could not be located|not found|No installed app")),
+    ("not_found", re.compile(r"modal dialog when one was not open")),
     ("invalid_argument", re.compile(r"(?i)invalid (selector|argument)|\bis required|\brequires\b|must (be|not)")),
     (
         "unsupported",

@@ -4,7 +4,6 @@ appium-mcp sends a call without `sessionId` to whichever session was made last, 
 """
 
 import re
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -27,6 +26,7 @@ _SELECT_DEVICE = "select_device"
 _DISCONNECT_HINT = (
     " If this keeps happening: an appium-mcp that devicegate does not start needs APPIUM_MCP_ON_CLIENT_DISCONNECT=skip."
 )
+_ATTACH_HINT = " appium-mcp 1.92 cannot read sessions from Appium 3: for those, use a worker of kind `appium`."
 
 # appium-mcp's drivers put these into URL paths.
 _PATH_ARGUMENTS = ("elementUUID", "sourceElementUUID", "targetElementUUID", "attribute")
@@ -76,10 +76,12 @@ class AppiumMcpWorker:
         listed = await self._sessions()
         if remote_id not in listed and await self._attach_from_appium(remote_id, platform):
             listed = await self._sessions()
-        if remote_id not in listed:
-            raise Refusal("not_found", f"Worker '{self._worker.name}' has no such session to attach to.")
-        capabilities = listed[remote_id]
-        return Remote(remote_id, capabilities.get("platformName", platform).lower()), capabilities
+        capabilities = listed.get(remote_id, {})
+        remote = Remote(remote_id, capabilities.get("platformName", platform).lower())
+        if remote_id not in listed or not await self.exists(remote):
+            hint = _ATTACH_HINT if self._server else ""
+            raise Refusal("not_found", f"Worker '{self._worker.name}' found no such session to attach to.{hint}")
+        return remote, capabilities
 
     async def detach(self, remote: Remote) -> None:
         # It refuses for a session that it made itself or does not know. Both are left as they should be.
@@ -155,8 +157,6 @@ class AppiumMcpWorker:
         text = reply.text
         # Errors quote callers, and a lost session frees its device. So ask again, with no caller's text.
         if remote and SESSION_GONE.search(text) and not await self._may_exist(remote):
-            with suppress(Refusal):
-                await self.delete(remote)
             raise SessionLost(_DISCONNECT_HINT if UNKNOWN_SESSION in text else "")
         raise refusal_for(text, self._worker)
 
