@@ -1,5 +1,6 @@
 """The one exception for everything that a caller is told went wrong."""
 
+import logging
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Literal, Self, cast
@@ -52,6 +53,14 @@ class Refusal(Exception):
     @classmethod
     def from_proto(cls, refusal: common_pb2.Refusal) -> Self:
         return cls(_CODES.get(refusal.reason, "internal"), refusal.message, refusal.retry_after_ms)
+
+    @staticmethod
+    def of(error: Exception) -> "Refusal":
+        """What a caller is told about any error. A bug is logged, and its details stay in the log."""
+        if isinstance(error, Refusal):
+            return error
+        logging.getLogger(__name__).error("A call failed on a bug", exc_info=error)
+        return Refusal("internal", "The gateway hit a bug, which its log describes. The call may have been half done.")
 
 
 def quoted(text: object, limit: int = 80) -> str:

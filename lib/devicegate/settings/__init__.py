@@ -2,5 +2,6 @@
 
 from devicegate.settings.auth import ApiKey, Auth, Issuer, Limits
 from devicegate.settings.farm import Device, Sessions, Tenant, Worker
+from devicegate.settings.root import Grpc, Settings
 
-__all__ = ["ApiKey", "Auth", "Device", "Issuer", "Limits", "Sessions", "Tenant", "Worker"]
+__all__ = ["ApiKey", "Auth", "Device", "Grpc", "Issuer", "Limits", "Sessions", "Settings", "Tenant", "Worker"]

@@ -25,7 +25,9 @@ class Sessions(Section):
     create_timeout: Seconds = Field(300.0, description="How long a worker may take to start a session.")
     command_timeout: Seconds = Field(1800.0, description="How long a worker may take over one device command.")
     health_interval: Seconds = Field(5.0, description="Time between checks of a worker. Six misses end its sessions.")
-    set_aside: Seconds = Field(60.0, description="How long a failing device rests at first. It doubles, up to 32 times.")
+    set_aside: Seconds = Field(
+        60.0, description="How long a failing device rests at first. It doubles, up to 32 times."
+    )
     allow_capabilities: Words = Field((), description="Capabilities that callers may set, beyond the built-in list.")
 
     @model_validator(mode="after")

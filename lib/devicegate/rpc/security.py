@@ -1,0 +1,56 @@
+"""How the services know each other: a secret each, and TLS off loopback."""
+
+from pathlib import Path
+
+import grpc
+
+from devicegate.errors import StartupError
+from devicegate.limits import MAX_RESULT_BYTES, MIB
+from devicegate.network import is_loopback
+from devicegate.settings import Grpc
+
+MESSAGE_OPTIONS = [("grpc.max_receive_message_length", MAX_RESULT_BYTES + 8 * MIB)]
+
+
+def bearer(context: grpc.aio.ServicerContext) -> str:  # type: ignore[type-arg]
+    for name, value in context.invocation_metadata() or ():
+        if name == "authorization" and isinstance(value, str):
+            return strip_bearer(value)
+    return ""
+
+
+def strip_bearer(value: str) -> str:
+    value = value.strip()
+    return value[7:].lstrip() if value[:7].lower() == "bearer " else value
+
+
+def require_privacy(settings: Grpc, host: str) -> None:
+    if not (settings.tls or settings.mesh or is_loopback(host)):
+        raise StartupError(f"gRPC on {host} is off loopback: set grpc.tls, or grpc.mesh if a service mesh encrypts it")
+
+
+def channel_credentials(settings: Grpc) -> grpc.ChannelCredentials | None:
+    tls = settings.tls
+    if tls is None:
+        return None
+    return grpc.ssl_channel_credentials(_read(tls.ca_file), _read(tls.key_file), _read(tls.cert_file))
+
+
+def server_credentials(settings: Grpc) -> grpc.ServerCredentials | None:
+    tls = settings.tls
+    if tls is None:
+        return None
+
+    def current() -> grpc.ServerCertificateConfiguration:
+        pairs = [(_read(tls.key_file), _read(tls.cert_file))]
+        return grpc.ssl_server_certificate_configuration(pairs, _read(tls.ca_file))
+
+    # Read again for each connection, so that a renewed certificate needs no restart.
+    return grpc.dynamic_ssl_server_credentials(current(), current, tls.require_client_cert)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise StartupError(f"grpc.tls: cannot read {path}: {error.strerror}") from None

@@ -1,0 +1,34 @@
+"""A gRPC server with health checks."""
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+
+from devicegate.errors import StartupError
+from devicegate.network import join_address, require_free_port
+from devicegate.rpc.security import MESSAGE_OPTIONS, require_privacy, server_credentials
+from devicegate.settings import Grpc
+
+
+class RpcServer:
+    def __init__(self) -> None:
+        # Without this, a second process would share a busy port in silence.
+        self.grpc = grpc.aio.server(options=[*MESSAGE_OPTIONS, ("grpc.so_reuseport", 0)])
+        self._health = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
+
+    async def start(self, settings: Grpc, host: str, port: int) -> None:
+        require_privacy(settings, host)
+        require_free_port(host, port)
+        address = join_address(host, port)
+        try:
+            if credentials := server_credentials(settings):
+                self.grpc.add_secure_port(address, credentials)
+            else:
+                self.grpc.add_insecure_port(address)
+        except RuntimeError:
+            raise StartupError(f"cannot serve gRPC on {address}; check the port and grpc.tls") from None
+        await self.grpc.start()
+
+    async def stop(self, grace: float) -> None:
+        await self._health.enter_graceful_shutdown()
+        await self.grpc.stop(grace)

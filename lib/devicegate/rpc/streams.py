@@ -1,0 +1,88 @@
+"""Serves a unary handler over batched streams.
+
+gRPC costs per message, not per byte, so the edge sends whatever is waiting in one message and gets replies by id.
+Each call still runs as its own task: it is cancelled on its own, and a slow one holds up no other.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any, Generic, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from devicegate.rpc.outbox import Outbox
+
+Request = TypeVar("Request", bound=Message)
+Response = TypeVar("Response", bound=Message)
+
+log = logging.getLogger(__name__)
+
+_CROSSING_SECONDS = 5
+_current: ContextVar[tuple[dict[int, Callable[[], object]], int] | None] = ContextVar("streamed_call", default=None)
+
+
+def if_never_received(undo: Callable[[], object]) -> None:
+    """Run `undo` if this call's cancellation crosses its reply on the wire."""
+    if call := _current.get():
+        undos, call_id = call
+        undos[call_id] = undo
+        asyncio.get_running_loop().call_later(_CROSSING_SECONDS, undos.pop, call_id, None)
+
+
+class StreamServer(Generic[Request, Response]):
+    def __init__(self, batch_type: Callable[..., Any]) -> None:
+        self._batch_type = batch_type
+        self._outboxes: set[Outbox] = set()
+        self._draining = False
+
+    def drain(self) -> None:
+        """Ask every client to finish what it has here and send new work elsewhere."""
+        self._draining = True
+        for outbox in self._outboxes:
+            outbox.fields["draining"] = True
+            outbox.nudge()
+
+    async def serve(
+        self, context: grpc.aio.ServicerContext[Any, Any], handle: Callable[[Request], Awaitable[tuple[Response, int]]]
+    ) -> None:
+        """`handle` gives a response and about how many bytes it holds. It never raises."""
+        outbox = Outbox(self._batch_type)
+        running: dict[int, asyncio.Task[None]] = {}
+        undos: dict[int, Callable[[], object]] = {}
+        spawn = asyncio.get_running_loop().create_task
+
+        async def answer(call_id: int, request: Request) -> None:
+            _current.set((undos, call_id))
+            try:
+                outbox.put(call_id, *await handle(request))
+            finally:
+                running.pop(call_id, None)
+
+        writer = spawn(outbox.run(context.write))
+        self._outboxes.add(outbox)
+        if self._draining:
+            outbox.fields["draining"] = True
+        try:
+            while (batch := await context.read()) is not grpc.aio.EOF:
+                for call_id, request in zip(batch.ids, batch.items, strict=False):
+                    running[call_id] = spawn(answer(call_id, request))
+                for call_id in batch.cancelled:
+                    if task := running.pop(call_id, None):
+                        task.cancel()
+                    elif undo := undos.pop(call_id, None):
+                        undo()
+                if not batch.ids:
+                    outbox.nudge()
+            # A client that has only finished sending still gets its answers. One that has gone cancels us here.
+            if running:
+                await asyncio.wait(running.values())
+            outbox.close()
+            await writer
+        finally:
+            self._outboxes.discard(outbox)
+            for task in (writer, *running.values()):
+                task.cancel()
+            await asyncio.gather(writer, return_exceptions=True)

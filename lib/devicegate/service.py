@@ -1,0 +1,58 @@
+"""The life of one service process: settings, signals, and an orderly stop."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import uvloop
+
+from devicegate.logs import Audit, log_as_json
+from devicegate.settings.environment import SUPERVISED
+from devicegate.settings.load import load
+
+log = logging.getLogger(__name__)
+
+# How long a stopping service waits for the calls that it has taken on.
+GRACE_SECONDS = 60
+
+
+class Service:
+    """What a service's `start` gets. What it pushes onto `exits` runs at the stop, last first."""
+
+    def __init__(self, name: str, config: Path | None) -> None:
+        self.settings = load(config, os.environ)
+        self.audit = Audit(name, self.settings.auth.audit)
+        self.exits = AsyncExitStack()
+
+
+def run_service(name: str, config: Path | None, start: Callable[[Service], Awaitable[None]]) -> None:
+    log_as_json(name)
+    uvloop.run(_live(Service(name, config), start))
+
+
+async def _live(service: Service, start: Callable[[Service], Awaitable[None]]) -> None:
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    if os.environ.get(SUPERVISED):
+        loop.add_reader(sys.stdin, stop.set)
+    async with service.exits:
+        starting = asyncio.ensure_future(start(service))
+        stopping = asyncio.ensure_future(stop.wait())
+        stopping.add_done_callback(lambda _: os.environ.get(SUPERVISED) and loop.remove_reader(sys.stdin))
+        await asyncio.wait((starting, stopping), return_when=asyncio.FIRST_COMPLETED)
+        if not starting.done():
+            starting.cancel()
+            return
+        starting.result()
+        # What exists now lives for good, so the collector need not walk it again on the hot path.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        await stopping

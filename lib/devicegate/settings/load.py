@@ -1,0 +1,157 @@
+"""Reads the settings file, lays the environment over it, and explains mistakes."""
+
+import json
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from devicegate.errors import StartupError
+from devicegate.refusal import did_you_mean, quoted
+from devicegate.settings.environment import ADDITIONS
+from devicegate.settings.root import Settings
+from devicegate.settings.values import Scalar, fold
+
+_PREFIX = "APPIUM_MCP_AUTH_"
+VARIABLES = {
+    _PREFIX + "API_KEYS": "auth.apiKeys",
+    _PREFIX + "OAUTH": "auth.oauth",
+    _PREFIX + "ARG": "auth.credentialArg",
+    _PREFIX + "PUBLIC_TOOLS": "auth.publicTools",
+    _PREFIX + "TOOL_SCOPES": "auth.toolScopes",
+    _PREFIX + "DEFAULT_SCOPES": "auth.defaultScopes",
+    _PREFIX + "ADMIN_ROLE": "auth.adminRole",
+    _PREFIX + "SESSION_TTL_MS": "auth.sessionTtlMs",
+    _PREFIX + "RATE_LIMIT": "auth.rateLimit",
+    _PREFIX + "MAX_SESSIONS": "auth.maxSessions",
+    _PREFIX + "ENFORCE_OWNERSHIP": "auth.enforceOwnership",
+    _PREFIX + "SESSION_ID_ARGS": "auth.sessionIdArgs",
+    _PREFIX + "SESSION_TOOLS": "auth.sessionTools",
+    _PREFIX + "AUDIT": "auth.audit",
+    _PREFIX + "GATEWAY_HEADER": "auth.gatewayHeader",
+}
+_JSON_VALUED = {"auth.apiKeys", "auth.oauth", "auth.toolScopes"}
+_PLAINER = {
+    "missing": "is required",
+    "model_type": "must be a mapping of names to values",
+    "dict_type": "must be a mapping of names to values",
+    "tuple_type": "must be a list",
+}
+
+
+class _Loader(yaml.CSafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"{quoted(key.value)} is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _keep_spelling(loader: _Loader, node: yaml.ScalarNode) -> Scalar:
+    scalar = Scalar(node.value)
+    # A capability may be a real number or boolean. YAML's further guesses (dates, octal, `no`) stay text.
+    try:
+        scalar.value = json.loads(node.value.lower())
+    except ValueError:
+        scalar.value = node.value
+    return scalar
+
+
+for _kind in ("int", "float", "bool", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _keep_spelling)
+
+
+def read_file(path: Path | None) -> bytes:
+    try:
+        return path.read_bytes() if path else b""
+    except OSError as error:
+        raise StartupError(f"cannot read the settings file {path}: {error.strerror}") from None
+
+
+def load(path: Path | None, environment: Mapping[str, str]) -> Settings:
+    return parse(read_file(path), environment, str(path or "settings"))
+
+
+def parse(content: bytes, environment: Mapping[str, str], source: str = "settings") -> Settings:
+    try:
+        document = yaml.load(content, _Loader) or {}
+    except yaml.MarkedYAMLError as error:
+        # The parser's own text quotes the line, which may hold a secret.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise StartupError(f"{source}, line {line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise StartupError(f"{source} is not UTF-8 or UTF-16 text") from None
+    if not isinstance(document, dict):
+        raise StartupError(f"{source} must be a mapping of names to values")
+    origins = _apply_variables(document, environment)
+    _add(document, json.loads(environment.get(ADDITIONS, "{}")))
+    try:
+        return Settings.model_validate(document)
+    except ValidationError as error:
+        raise StartupError("\n".join(_explain(error, source, origins)[:20])) from None
+
+
+def _apply_variables(document: dict[str, Any], environment: Mapping[str, str]) -> dict[str, str]:
+    """Gives the settings that came from variables, with each one's name."""
+    for name in environment:
+        if name.startswith(_PREFIX) and name not in VARIABLES and not _set_by_kubernetes(name):
+            raise StartupError(f"{name} is not a known variable.{did_you_mean(name, VARIABLES)}")
+    origins = {}
+    for name, path in VARIABLES.items():
+        text = environment.get(name, "").strip().lstrip("\ufeff")
+        # Env files hand their quotes on.
+        if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+            text = text[1:-1].strip()
+        if not text:
+            continue
+        try:
+            value: Any = json.loads(text) if path in _JSON_VALUED else text
+        except json.JSONDecodeError as error:
+            raise StartupError(f"{name} is not valid JSON: {error.msg} at character {error.pos + 1}") from None
+        for part in reversed(path.split(".")):
+            value = {part: value}
+        _add(document, value, replace_at=path.count("."))
+        origins[path] = name
+    return origins
+
+
+def _set_by_kubernetes(name: str) -> bool:
+    """A Service left over from the old tool puts its address into every pod under this same prefix."""
+    return name.startswith((_PREFIX + "SERVICE_", _PREFIX + "PORT"))
+
+
+def _add(document: dict[str, Any], additions: dict[str, Any], replace_at: int = -1) -> None:
+    for name, value in additions.items():
+        key = next((key for key in document if fold(str(key)) == fold(name.rstrip("!"))), name.rstrip("!"))
+        present = document.get(key)
+        if replace_at == 0 or name.endswith("!") or present is None:
+            document[key] = value
+        elif isinstance(value, dict):
+            # Anything but a mapping here is a mistake, which validation will name.
+            if isinstance(present, dict):
+                _add(present, value, replace_at - 1)
+        elif isinstance(value, list):
+            document[key] = [*present, *value] if isinstance(present, list) else [present, *value]
+        else:
+            document[key] = value
+
+
+def _explain(error: ValidationError, source: str, origins: dict[str, str]) -> list[str]:
+    lines = []
+    problems = error.errors(include_url=False)
+    for problem in problems:
+        # A list whose entries are wrong is also reported as too short.
+        if problem["type"] == "too_short" and problem["input"]:
+            continue
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
+        message = _PLAINER.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+        named = [name for key, name in origins.items() if path.startswith(key) or key.split(".")[-1] in message]
+        lines.append(": ".join(filter(None, (named[0] if named else source, path, message))))
+    return lines
