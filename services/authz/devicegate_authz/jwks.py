@@ -1,0 +1,97 @@
+"""An issuer's signing keys: fetched when needed, kept through its outages."""
+
+import asyncio
+import logging
+import time
+from typing import Any
+
+import aiohttp
+import jwt
+import msgspec
+
+from devicegate.limits import MIB
+from devicegate.refusal import Refusal
+from devicegate.settings import Issuer
+from devicegate.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+_FRESH_SECONDS = 300
+# An unknown key id causes a fetch, and anyone can send one.
+_COOL_DOWN_SECONDS = 5
+
+
+class SigningKeys:
+    def __init__(self, issuer: Issuer) -> None:
+        self._issuer = issuer
+        self._keys: list[dict[str, Any]] = []
+        self._fetched_at = self._tried_at = float("-inf")
+        self._fetching: asyncio.Task[None] | None = None
+        self._tasks = Tasks()
+        self.problem = ""
+
+    async def candidates(self, key_id: object) -> list[dict[str, Any]]:
+        """The JWKs that a token with this `kid` may be signed by."""
+        now = time.monotonic()
+        known = self._matching(key_id)
+        if (not known or now - self._fetched_at > _FRESH_SECONDS) and now - self._tried_at > _COOL_DOWN_SECONDS:
+            self._tried_at = now
+            self._fetching = self._tasks.spawn(self.fetch())
+        if known:
+            return known
+        if self._fetching:
+            await asyncio.shield(self._fetching)
+        known = self._matching(key_id)
+        if not known and self.problem:
+            raise Refusal(
+                "unavailable", "The token's issuer cannot be reached to check it. Try again in a few seconds."
+            )
+        return known
+
+    async def fetch(self) -> None:
+        try:
+            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=3), trust_env=True) as http:
+                uri = self._issuer.jwks_uri or (await discover(http, self._issuer))["jwks_uri"]
+                keys = (await _get_json(http, uri))["keys"]
+            usable = [key for key in keys if isinstance(key, dict) and key.get("use", "sig") == "sig"]
+        except (aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError) as error:
+            self.problem = str(error) or type(error).__name__
+            log.warning("The keys of the issuer %s cannot be fetched: %s", self._issuer.issuer[0], self.problem)
+            return
+        # The first fetch was no reaction to an unknown id, so it starts no cool-down.
+        if not self._keys and usable:
+            self._tried_at = float("-inf")
+        self._keys, self._fetched_at, self.problem = usable, time.monotonic(), ""
+
+    def _matching(self, key_id: object) -> list[dict[str, Any]]:
+        return [key for key in self._keys if key_id is None or key.get("kid") == key_id]
+
+
+def usable_key(jwk: dict[str, Any], algorithm: str) -> jwt.PyJWK | None:
+    """None for a key of another type, or one that names another algorithm."""
+    try:
+        return jwt.PyJWK(jwk, algorithm) if jwk.get("alg", algorithm) == algorithm else None
+    except (jwt.PyJWTError, ValueError, TypeError):
+        return None
+
+
+async def discover(http: aiohttp.ClientSession, issuer: Issuer) -> dict[str, Any]:
+    """OpenID Connect's document, or else RFC 8414's."""
+    base = issuer.issuer[0].rstrip("/")
+    origin = "/".join(base.split("/")[:3])
+    try:
+        document = await _get_json(http, f"{base}/.well-known/openid-configuration")
+    except aiohttp.ClientResponseError:
+        document = await _get_json(http, f"{origin}/.well-known/oauth-authorization-server{base[len(origin) :]}")
+    if document.get("issuer") not in issuer.issuer:
+        raise ValueError(f"it calls itself {document.get('issuer')!r}, and the setting must match exactly")
+    return document
+
+
+async def _get_json(http: aiohttp.ClientSession, url: str) -> dict[str, Any]:
+    async with http.get(url, raise_for_status=True) as response:
+        body = b""
+        async for chunk in response.content.iter_any():
+            if len(body := body + chunk) > MIB:
+                raise ValueError("its answer is over 1 MiB")
+    return msgspec.json.decode(body, type=dict[str, Any])
