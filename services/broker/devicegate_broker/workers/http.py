@@ -1,7 +1,6 @@
 """HTTP to one worker, with each failure sorted into "nothing happened" or "nobody knows"."""
 
 import base64
-import os
 import ssl
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,8 +9,10 @@ import aiohttp
 from yarl import URL
 
 from devicegate import settings
+from devicegate.errors import StartupError
 from devicegate.limits import MAX_RESULT_BYTES, MIB
 from devicegate.refusal import Refusal
+from devicegate.settings.environment import secret_from
 from devicegate_broker.workers.interface import FateUnknown, NotSent
 
 _CONNECT_SECONDS = 5
@@ -35,8 +36,11 @@ class WorkerHttp:
         if url.user:
             headers["Authorization"] = "Basic " + base64.b64encode(f"{url.user}:{url.password or ''}".encode()).decode()
         if worker.authorization_env:
-            headers["Authorization"] = os.environ.get(worker.authorization_env, "").strip()
-        tls = ssl.create_default_context(cafile=worker.ca_file) if worker.ca_file else True
+            headers["Authorization"] = secret_from(worker.authorization_env, f"worker {worker.name}: authorizationEnv")
+        try:
+            tls = ssl.create_default_context(cafile=worker.ca_file) if worker.ca_file else True
+        except OSError as error:
+            raise StartupError(f"worker {worker.name}: cannot use caFile {worker.ca_file}: {error.strerror}") from None
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=tls),
             cookie_jar=aiohttp.DummyCookieJar(),

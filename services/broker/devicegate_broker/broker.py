@@ -1,0 +1,49 @@
+"""Routes an allowed call to what serves it."""
+
+import msgspec
+
+from devicegate.broker.v1.broker_pb2 import CALL_KIND_RESOURCE, CallRequest
+from devicegate.refusal import Refusal
+from devicegate_broker.farm.farm import Farm
+from devicegate_broker.owners import Owner
+from devicegate_broker.tools.catalog import Catalog
+from devicegate_broker.tools.devices import select_device
+from devicegate_broker.tools.forwarding import Forwarder
+from devicegate_broker.tools.sessions import SessionTool
+from devicegate_broker.workers.interface import SESSION_TOOL, Arguments
+
+_decode_arguments = msgspec.json.Decoder(Arguments).decode
+
+
+class Broker:
+    def __init__(self, farm: Farm) -> None:
+        self._farm = farm
+        self._sessions = SessionTool(farm)
+        self._forwarder = Forwarder(farm)
+        self._catalog = Catalog(farm.fleet)
+
+    def catalog(self) -> Catalog:
+        if not self._catalog.is_current(self._farm.fleet):
+            self._catalog = Catalog(self._farm.fleet)
+        return self._catalog
+
+    async def call(self, request: CallRequest) -> bytes:
+        caller, name = request.caller, request.name
+        owner = Owner.of(caller)
+        if owner.tenant not in self._farm.fleet.settings.tenants:
+            raise Refusal("unavailable", "The Broker does not know your tenant yet. Try again in a few seconds.")
+        if request.kind == CALL_KIND_RESOURCE:
+            return await self._forwarder.read_resource(owner.tenant, name)
+        arguments = _decode_arguments(request.arguments_json)
+        if (further := self._catalog.session_tools.get(name)) is not None:
+            return await self._forwarder.on_session(owner, name, arguments, further)
+        if name == SESSION_TOOL:
+            return await self._sessions.run(caller, arguments)
+        if name == "select_device":
+            return await select_device(self._farm, owner, arguments)
+        # Only a current catalog can say that a tool takes no session.
+        if self._catalog is not self.catalog():
+            return await self.call(request)
+        if name in self._catalog.creating_tools:
+            return await self._sessions.create(owner, name, arguments)
+        return await self._forwarder.on_worker(caller, name, arguments)

@@ -1,0 +1,1 @@
+"""Devices and the sessions that hold them."""

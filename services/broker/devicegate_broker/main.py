@@ -1,0 +1,41 @@
+"""Puts the Broker together."""
+
+from pathlib import Path
+
+from devicegate.broker.v1.broker_pb2_grpc import add_BrokerServiceServicer_to_server
+from devicegate.rpc.authz import InternalAuthz
+from devicegate.rpc.server import RpcServer
+from devicegate.service import GRACE_SECONDS, Service
+from devicegate.settings.environment import BROKER_TOKEN, EDGE_TOKEN, service_token
+from devicegate.store import open_store
+from devicegate.tasks import Tasks
+from devicegate_broker.broker import Broker
+from devicegate_broker.farm.farm import Farm
+from devicegate_broker.leases import RENEW_SECONDS, Leases
+from devicegate_broker.quota import Quota
+from devicegate_broker.rpc import BrokerRpc
+
+
+async def start(service: Service, host: str, port: int, state_dir: Path) -> None:
+    settings, exits = service.settings, service.exits
+    edge_token, own_token = service_token(EDGE_TOKEN), service_token(BROKER_TOKEN)
+    store = await open_store(settings, state_dir)
+    exits.push_async_callback(store.close)
+    authz = InternalAuthz(settings.grpc, own_token)
+    exits.push_async_callback(authz.replicas.close)
+    leases, upkeep = Leases(store), Tasks()
+    upkeep.repeat(leases.renew, lambda: RENEW_SECONDS)
+    exits.push_async_callback(upkeep.cancel)
+
+    farm = Farm(settings, store, leases, Quota(authz, "sessions"))
+    exits.push_async_callback(farm.close, GRACE_SECONDS)
+    exits.push_async_callback(farm.hand_over)
+    await farm.fleet.first_checks(within=5)
+    await authz.replicas.available.wait()
+
+    rpc, server = BrokerRpc(Broker(farm), service.audit, edge_token), RpcServer()
+    add_BrokerServiceServicer_to_server(rpc, server.grpc)
+    await server.start(settings.grpc, host, port)
+    exits.push_async_callback(server.stop, GRACE_SECONDS)
+    exits.push_async_callback(farm.hand_over)
+    exits.callback(rpc.streams.drain)

@@ -1,0 +1,1 @@
+"""Callers do not choose what a worker connects to, reads or runs."""
