@@ -1,0 +1,127 @@
+"""A tool call: convert, one AuthZ decision, one Broker call."""
+
+import logging
+from typing import Any
+
+from devicegate.authz.v1.authz_pb2 import CheckRequest, Scopes
+from devicegate.broker.v1.broker_pb2 import CALL_KIND_RESOURCE, CallRequest, GetCatalogResponse
+from devicegate.common.v1.common_pb2 import Identity
+from devicegate.limits import MAX_CREDENTIAL_CHARS
+from devicegate.logs import Audit
+from devicegate.refusal import Refusal, did_you_mean, quoted
+from devicegate.rpc.authz import InternalAuthz
+from devicegate.rpc.security import strip_bearer
+from devicegate.settings import Settings
+from devicegate_edge import auth_tools
+from devicegate_edge.broker_client import BrokerClient
+from devicegate_edge.convert import as_object
+from devicegate_edge.jsonrpc import encode
+from devicegate_edge.tools import Toolbox
+
+log = logging.getLogger(__name__)
+
+_UNKNOWN_TOOL = CheckRequest(action="mcp/unknown-tool", default_scopes=Scopes())
+
+
+class Unauthorized(Exception):
+    """The header's credential is missing or bad. Unlike every other refusal, this is an HTTP status."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
+
+
+class Gateway:
+    def __init__(
+        self, settings: Settings, header_only: bool, authz: InternalAuthz, broker: BrokerClient, audit: Audit
+    ) -> None:
+        self.header_only = header_only
+        self.authz = authz
+        self.broker = broker
+        self._audit = audit
+        self._warned: set[str] = set()
+        self.settings = settings
+        self._use(GetCatalogResponse(incomplete=True))
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        self._use(self.toolbox.catalog)
+
+    async def refresh_catalog(self) -> None:
+        catalog = await self.broker.catalog(self.toolbox.catalog.version)
+        if catalog.version != self.toolbox.catalog.version:
+            self._use(catalog)
+
+    def _use(self, catalog: GetCatalogResponse) -> None:
+        self.toolbox = Toolbox(catalog, self.settings.auth, not self.header_only)
+        for warning in set(self.toolbox.warnings()) - self._warned:
+            self._warned.add(warning)
+            log.warning(warning)
+
+    async def identify(self, credential: str, action: str, request_id: str, cost: int = 0) -> Identity:
+        """For what is not a tool call and needs no scope. `action` is our own word, never the caller's."""
+        check = CheckRequest(action=action, cost=cost, default_scopes=Scopes())
+        try:
+            return await self._decide(check, credential, request_id)
+        except Refusal as refusal:
+            raise Unauthorized(refusal) if refusal.code == "unauthenticated" else refusal from None
+
+    async def call_tool(self, name: str, given: Any, header: str, request_id: str) -> bytes:
+        auth, toolbox = self.settings.auth, self.toolbox
+        tool = toolbox.tools.get(name)
+        credential, check, mistake = header, _UNKNOWN_TOOL, None
+        arguments: dict[str, Any] = {}
+        try:
+            given = given if type(given) is dict else as_object(given)
+            in_arguments = given.pop(auth.credential_arg, None)
+            if not header and not self.header_only and type(in_arguments) is str:
+                credential = strip_bearer(in_arguments)
+            if tool:
+                check = tool.check_for(given)
+                arguments = tool.convert(given)
+                check = tool.check_for(arguments)
+        except Refusal as refusal:
+            mistake = refusal
+        if name == auth_tools.LOGIN and not self.header_only and name in toolbox.rules.public:
+            # The key is the proof here, even when an expired token comes along.
+            credential = arguments.get("apiKey", "").strip() or credential
+
+        # A mistake is told only to a known caller, and counts against their rate like any call.
+        try:
+            who = await self._decide(check, credential, request_id)
+        except Refusal as refusal:
+            if self.header_only and refusal.code == "unauthenticated":
+                raise Unauthorized(refusal) from None
+            raise
+        if not credential and self.header_only:
+            raise Unauthorized(Refusal("unauthenticated", "No credential was given. Send it in the header."))
+        if tool and not credential and not tool.may_be_public:
+            mistake = Refusal("unauthenticated", f"{name} needs a credential, whatever publicTools says.")
+        if mistake or tool is None:
+            mistake = mistake or self._unknown(name, who)
+            self._audit.record(request_id, who, check.action, mistake.code)
+            raise mistake
+
+        if name in auth_tools.NAMES:
+            return await auth_tools.run(self.authz, name, arguments, who, credential, request_id)
+        encoded = encode(arguments)
+        request = CallRequest(caller=who, name=name, arguments_json=encoded, request_id=request_id)
+        return await self.broker.call(request, len(encoded), tool.bulky)
+
+    async def read_resource(self, uri: str, credential: str, request_id: str) -> bytes:
+        who = await self.identify(credential, "mcp/resources/read", request_id, cost=1)
+        request = CallRequest(caller=who, kind=CALL_KIND_RESOURCE, name=uri[:2048], request_id=request_id)
+        return await self.broker.call(request, 0, bulky=True)
+
+    async def _decide(self, template: CheckRequest, credential: str, request_id: str) -> Identity:
+        check = CheckRequest(credential=credential[: MAX_CREDENTIAL_CHARS + 1], request_id=request_id)
+        check.MergeFrom(template)
+        return await self.authz.check(check)
+
+    def _unknown(self, name: str, who: Identity) -> Refusal:
+        near = did_you_mean(name, (tool["name"] for tool in self.toolbox.visible(who)))
+        if self.toolbox.catalog.incomplete and not near:
+            return Refusal(
+                "unavailable",
+                f"There is no tool {quoted(name)} yet: a worker has not answered since it was added. Try again later.",
+            )
+        return Refusal("not_found", f"There is no tool {quoted(name)}.{near} See tools/list.")

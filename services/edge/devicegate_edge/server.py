@@ -1,0 +1,68 @@
+"""The public port: checks the origin, routes, and gives every failure a JSON body."""
+
+import itertools
+import math
+import secrets
+
+from aiohttp import web
+
+from devicegate.logs import request_id as current_request_id
+from devicegate.refusal import Refusal
+from devicegate_edge import origins
+from devicegate_edge.gateway import Gateway, Unauthorized
+from devicegate_edge.jsonrpc import INVALID_REQUEST, REFUSED, RpcError
+from devicegate_edge.streamable import StreamableHttp
+from devicegate_edge.web import Handler, json_response
+
+_STATUSES = {"unavailable": 503, "rate_limited": 429, "insufficient_scope": 403}
+
+
+class Front:
+    def __init__(self, gateway: Gateway, endpoint: str) -> None:
+        self._gateway = gateway
+        self._endpoint = endpoint
+        self._id_prefix = secrets.token_hex(6)
+        self._numbers = itertools.count(1)
+        mcp = StreamableHttp(gateway).handle
+        self._routes: dict[str, Handler] = {"/mcp": mcp, "/sse": mcp, endpoint: mcp, "/health": self._health}
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        request_id = f"{self._id_prefix}-{next(self._numbers):x}"
+        current_request_id.set(request_id)
+        origin = request.headers.get("Origin")
+        if origin is None:
+            return await self._route(request, request_id)
+        if not origins.is_allowed(origin, self._gateway.settings):
+            error = RpcError(REFUSED, "[policy_denied] This origin may not call. The setting is allowedOrigins.")
+            return json_response(error.body(None), request_id, 403)
+        response = web.Response(status=204) if request.method == "OPTIONS" else await self._route(request, request_id)
+        response.headers.update(origins.cors_headers(origin, request.headers.get("Access-Control-Request-Headers", "")))
+        return response
+
+    async def _route(self, request: web.BaseRequest, request_id: str) -> web.StreamResponse:
+        path = request.path
+        try:
+            handler = self._routes.get(path) or self._routes.get(path.rstrip("/"))
+            if handler is None:
+                raise RpcError(INVALID_REQUEST, f"[not_found] Nothing is here. MCP is at {self._endpoint}.", 404)
+            return await handler(request, request_id)
+        except RpcError as error:
+            response = json_response(error.body(None), request_id, error.status)
+            if error.status == 405:
+                response.headers["Allow"] = "POST"
+        except Unauthorized as error:
+            response = json_response(RpcError(REFUSED, str(error.refusal)).body(None), request_id, 401)
+            given = self._gateway.settings.auth.gateway_header in request.headers
+            response.headers["WWW-Authenticate"] = 'Bearer realm="devicegate"' + ', error="invalid_token"' * given
+        except Exception as error:
+            refusal = Refusal.of(error)
+            body = RpcError(REFUSED, str(refusal)).body(None)
+            response = json_response(body, request_id, _STATUSES.get(refusal.code, 500))
+            if response.status in (429, 503):
+                response.headers["Retry-After"] = str(max(1, math.ceil(refusal.retry_after_ms / 1000)))
+        return response
+
+    async def _health(self, request: web.BaseRequest, request_id: str) -> web.StreamResponse:
+        gateway = self._gateway
+        up = gateway.authz.replicas.available.is_set() and gateway.broker.small.available.is_set()
+        return json_response(b'{"status":"ok"}' if up else b'{"status":"unavailable"}', request_id, 200 if up else 503)

@@ -1,0 +1,64 @@
+"""MCP's Streamable HTTP transport, without sessions."""
+
+from typing import Any
+
+from aiohttp import web
+
+from devicegate.limits import MAX_RESULT_BYTES
+from devicegate.refusal import Refusal
+from devicegate_edge import revisions
+from devicegate_edge.gateway import Gateway
+from devicegate_edge.jsonrpc import INVALID_REQUEST, REFUSED, RpcError, id_of, parse_body
+from devicegate_edge.mcp import Mcp, Reply
+from devicegate_edge.web import header_credential, json_response, read_body
+
+_MAX_BATCH = 100
+
+
+def event(message: bytes) -> bytes:
+    # A line break in JSON can only be spacing, and here it would end the event's data.
+    return b"".join((b"event: message\ndata: ", message.replace(b"\n", b" ").replace(b"\r", b" "), b"\n\n"))
+
+
+class StreamableHttp:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._mcp = Mcp(gateway)
+
+    async def handle(self, request: web.BaseRequest, request_id: str) -> web.StreamResponse:
+        mcp, headers = self._mcp, request.headers
+        credential = header_credential(request, self._gateway.settings.auth.gateway_header)
+        if request.method != "POST":
+            await mcp.admit(credential, "mcp/other", request_id)
+            raise RpcError(INVALID_REQUEST, "Send each message as a POST. This server keeps no stream or session.", 405)
+        body = await read_body(request, lambda: mcp.admit(credential, "mcp/upload", request_id))
+        try:
+            value = parse_body(body)
+        except RpcError:
+            await mcp.admit(credential, "mcp/invalid", request_id)
+            raise
+        if type(value) is list and 0 < len(value) <= _MAX_BATCH:
+            status, body = await self._batch(value, request, credential, request_id)
+        else:
+            status, body = await mcp.answer(value, headers, credential, request_id)
+        if not body:
+            return web.Response(status=status)
+        accepted = headers.get("Accept", "")
+        if "json" not in accepted and "text/event-stream" in accepted and "*/*" not in accepted and status == 200:
+            return web.Response(body=event(body), content_type="text/event-stream")
+        return json_response(body, request_id, status)
+
+    async def _batch(self, values: list[Any], request: web.BaseRequest, credential: str, request_id: str) -> Reply:
+        await self._mcp.admit(credential, "mcp/batch", request_id)
+        if request.headers.get("MCP-Protocol-Version") not in revisions.WITH_BATCHES:
+            raise RpcError(INVALID_REQUEST, "This protocol version has no batches. Send one message a request.", 400)
+        bodies: list[bytes] = []
+        for value in values:
+            try:
+                if sum(map(len, bodies)) > MAX_RESULT_BYTES:
+                    raise Refusal("too_large", "The batch's results are too large, so this request was not run.")
+                bodies.append((await self._mcp.answer(value, request.headers, credential, request_id)).body)
+            except Refusal as refusal:
+                bodies.append(RpcError(REFUSED, str(refusal)).body(id_of(value)))
+        joined = b",".join(filter(None, bodies))
+        return Reply(200, b"[%b]" % joined) if joined else Reply(202, b"")

@@ -1,0 +1,53 @@
+"""What the edge's HTTP handlers share: bodies in, JSON out."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from devicegate.limits import MAX_REQUEST_BYTES, MAX_UNAUTHENTICATED_BYTES, MIB
+from devicegate.rpc.security import strip_bearer
+from devicegate_edge.jsonrpc import INVALID_REQUEST, RpcError
+
+Handler = Callable[[web.BaseRequest, str], Awaitable[web.StreamResponse]]
+
+_UPLOAD_SECONDS = 120
+
+
+def json_response(body: bytes, request_id: str, status: int = 200) -> web.Response:
+    return web.Response(
+        body=body, status=status, headers={"Content-Type": "application/json", "X-Request-Id": request_id}
+    )
+
+
+def header_credential(request: web.BaseRequest, header: str) -> str:
+    # Bytes that are not UTF-8 arrive as surrogates, which protobuf would refuse to carry.
+    return strip_bearer(request.headers.get(header, "")).encode(errors="replace").decode()
+
+
+async def read_body(request: web.BaseRequest, admit: Callable[[], Awaitable[object]]) -> bytes:
+    """`admit` checks the credential, and runs before more than 64 KiB is read."""
+    declared, content = request.content_length, request.content
+    if declared is not None and declared <= MAX_UNAUTHENTICATED_BYTES:
+        if content.is_eof():
+            return content.read_nowait()
+    else:
+        await admit()
+    if (declared or 0) > MAX_REQUEST_BYTES:
+        raise _too_large()
+    if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    chunks, size = [], 0
+    try:
+        async with asyncio.timeout(_UPLOAD_SECONDS):
+            async for chunk in content.iter_any():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > MAX_REQUEST_BYTES:
+                    raise _too_large()
+    except (TimeoutError, web.RequestPayloadError):
+        raise RpcError(INVALID_REQUEST, "The body did not arrive whole.", 400) from None
+    return b"".join(chunks)
+
+
+def _too_large() -> RpcError:
+    return RpcError(INVALID_REQUEST, f"[too_large] A request is at most {MAX_REQUEST_BYTES // MIB} MiB.", 413)
