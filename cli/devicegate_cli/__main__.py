@@ -1,0 +1,3 @@
+from devicegate_cli.main import main
+
+main(prog_name="devicegate")

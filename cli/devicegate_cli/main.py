@@ -1,0 +1,132 @@
+"""The command line. Each command imports its own work when it runs, so that `--help` and `keygen` start at once."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from devicegate import __version__
+from devicegate.errors import StartupError
+from devicegate_cli.keygen import keygen
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except StartupError as error:
+            raise click.ClickException(str(error)) from None
+
+
+def _endpoint(_: click.Context, __: click.Parameter, value: str) -> str:
+    path = "/" + value.strip().strip("/")
+    if not path.isascii() or any(char in path for char in " ?#%") or path.split("/")[1] in _TAKEN_PATHS:
+        raise click.BadParameter("must be a plain path that the gateway does not use itself, such as /mcp")
+    return path
+
+
+def _port(default: int | None, name: str = "--port", text: str = "The port to listen on.") -> Callable[[F], F]:
+    return click.option(name, type=click.IntRange(1, 65535), metavar="PORT", default=default, help=text)
+
+
+_TAKEN_PATHS = ("health", "api", "console", "metrics", ".well-known")
+_config = click.option(
+    "--config", type=click.Path(path_type=Path), envvar="DEVICEGATE_CONFIG", help="The settings file, YAML or JSON."
+)
+_host = click.option("--host", type=str.strip, metavar="HOST", default="127.0.0.1", help="The address to listen on.")
+_state_dir = click.option(
+    "--state-dir", type=click.Path(path_type=Path), default=".devicegate", help="Where SQLite keeps the store."
+)
+_path = click.option("--endpoint", default="/mcp", callback=_endpoint, help="A path for MCP, besides /mcp and /sse.")
+_mode = click.option(
+    "--gateway/--httpStream",
+    "header_only",
+    default=True,
+    help="The credential comes in the Authorization header, or may also be the authToken argument.",
+)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"token_normalize_func": str.lower, "help_option_names": ["-h", "--help"], "show_default": True},
+)
+@click.version_option(__version__)
+def main() -> None:
+    """The MCP gateway for a multi-tenant device farm."""
+
+
+main.add_command(keygen)
+
+
+@main.command()
+@_config
+@_host
+@_port(8080)
+@_state_dir
+@_path
+@_mode
+@click.option("--sandbox", is_flag=True, help="Add simulated upstreams, and keys for two tenants.")
+@click.option(
+    "--appium-mcp", is_flag=False, flag_value="", metavar="[COMMAND]", help="Start appium-mcp as the only worker."
+)
+@_port(None, "--upstream-port", "The loopback port of that appium-mcp.")
+@_port(None, "--authz-port", "The loopback port of AuthZ, for other services to call.")
+def up(**options: Any) -> None:
+    """Run all three services on this machine."""
+    from devicegate_cli.up import Options, run
+
+    run(Options(**options))
+
+
+@main.command()
+@_config
+@_host
+@_port(8080)
+@_path
+@_mode
+def edge(config: Path | None, **options: Any) -> None:
+    """Run the edge alone."""
+    from devicegate.service import run_service
+    from devicegate_edge.main import start
+
+    run_service("edge", config, partial(start, **options))
+
+
+@main.command()
+@_config
+@_host
+@_port(50051)
+@_state_dir
+def authz(config: Path | None, **options: Any) -> None:
+    """Run AuthZ alone."""
+    from devicegate.service import run_service
+    from devicegate_authz.main import start
+
+    run_service("authz", config, partial(start, **options))
+
+
+@main.command()
+@_config
+@_host
+@_port(50052)
+@_state_dir
+def broker(config: Path | None, **options: Any) -> None:
+    """Run the Broker alone."""
+    from devicegate.service import run_service
+    from devicegate_broker.main import start
+
+    run_service("broker", config, partial(start, **options))
+
+
+@main.command()
+@_config
+@_state_dir
+def check(config: Path | None, state_dir: Path) -> None:
+    """Validate the settings, then try the store, the issuers and the workers."""
+    from devicegate_cli.check import run
+
+    raise SystemExit(0 if run(config, state_dir) else 1)

@@ -1,0 +1,160 @@
+"""`devicegate up`: the three services as child processes, on one machine."""
+
+import asyncio
+import json
+import os
+import secrets
+import signal
+import socket
+import sys
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from devicegate import settings
+from devicegate.errors import StartupError
+from devicegate.logs import log_as_json
+from devicegate.network import join_address, require_free_port
+from devicegate.settings.environment import ADDITIONS, BROKER_TOKEN, EDGE_TOKEN, SUPERVISED
+from devicegate.settings.load import load
+from devicegate.tasks import Tasks
+from devicegate_cli import appium_mcp
+from devicegate_cli.children import Child
+from devicegate_cli.files import open_private
+
+
+class Options(NamedTuple):
+    config: Path | None
+    host: str
+    port: int
+    state_dir: Path
+    endpoint: str
+    header_only: bool
+    sandbox: bool
+    appium_mcp: str | None
+    upstream_port: int | None
+    authz_port: int | None
+
+
+def run(options: Options) -> None:
+    if options.sandbox and options.appium_mcp is not None:
+        raise StartupError("--appium-mcp makes it the only worker, so it cannot go with --sandbox")
+    if options.upstream_port and options.appium_mcp is None:
+        raise StartupError("--upstream-port is the port of the worker that --appium-mcp starts; add that flag")
+    require_free_port(options.host, options.port)
+    log_as_json("up")
+    with suppress(asyncio.CancelledError):
+        asyncio.run(_up(options))
+
+
+async def _up(options: Options) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    async with AsyncExitStack() as exits:
+        authz_port, broker_port, upstream_port = _ports(options.authz_port, None, options.upstream_port)
+        addresses = {"authz": f"127.0.0.1:{authz_port}", "broker": f"127.0.0.1:{broker_port}"}
+        additions: dict[str, Any] = {"grpc!": addresses}
+        children: list[Child] = []
+        keys: dict[str, str] = {}
+        if options.sandbox:
+            from devicegate_cli.sandbox.setup import start_sandbox
+
+            keys, simulated = await start_sandbox(options.state_dir, exits)
+            additions |= simulated
+        current = load(options.config, {**os.environ, ADDITIONS: json.dumps(additions)})
+        if options.appium_mcp is not None:
+            worker = await _start_appium_mcp(options, upstream_port, children, exits)
+            additions["workers!"] = [worker]
+
+        environment = {EDGE_TOKEN: secrets.token_hex(32), BROKER_TOKEN: secrets.token_hex(32)}
+        environment = {**os.environ, **environment, ADDITIONS: json.dumps(additions), SUPERVISED: "1"}
+        config = [f"--config={options.config}"] if options.config else []
+        mode = "--gateway" if options.header_only else "--httpStream"
+        for name, flags in {
+            "authz": [f"--port={authz_port}", f"--state-dir={options.state_dir}"],
+            "broker": [f"--port={broker_port}", f"--state-dir={options.state_dir}"],
+            "edge": [f"--host={options.host}", f"--port={options.port}", f"--endpoint={options.endpoint}", mode],
+        }.items():
+            argv = [sys.executable, "-P", "-m", "devicegate_cli", name, *config, *flags]
+            await _start(Child(name, argv, environment), children, exits)
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
+        await _until_listening(host, options.port, children)
+        _welcome(options, current, f"http://{join_address(host, options.port)}", addresses["authz"], keys)
+
+        supervision = Tasks()
+        exits.push_async_callback(supervision.cancel)
+        await asyncio.gather(*(supervision.spawn(child.keep_running()) for child in children))
+
+
+async def _start(child: Child, children: list[Child], exits: AsyncExitStack) -> None:
+    exits.push_async_callback(child.stop)
+    await child.start()
+    children.append(child)
+
+
+async def _start_appium_mcp(
+    options: Options, port: int, children: list[Child], exits: AsyncExitStack
+) -> dict[str, Any]:
+    """Gives its entry for `workers`."""
+    from devicegate.refusal import Refusal
+    from devicegate_broker.workers.appium_mcp import AppiumMcpWorker
+
+    try:
+        # Its log holds what callers type, so it stays out of ours.
+        output = exits.enter_context(open_private(options.state_dir / "appium-mcp.log"))
+        await _start(Child("appium-mcp", *appium_mcp.launch(options.appium_mcp, port), output), children, exits)
+    except ValueError as error:
+        raise StartupError(f"--appium-mcp: {error}") from None
+    await _until_listening("127.0.0.1", port, children)
+    entry = {"name": "appium-mcp", "kind": "appium-mcp", "url": f"http://127.0.0.1:{port}/sse"}
+    worker = AppiumMcpWorker(settings.Worker.model_validate(entry))
+    try:
+        devices = await worker.attached_devices()
+    except Refusal as refusal:
+        raise StartupError(f"appium-mcp started but does not answer: {refusal.message}") from None
+    finally:
+        await worker.close()
+    found = ", ".join(device["name"] for device in devices) or "none, so it picks the device for one session at a time"
+    click.echo(f"Phones attached to appium-mcp: {found}. It is the only worker.")
+    return {**entry, "devices": devices}
+
+
+def _ports(*named: int | None) -> list[int]:
+    for port in filter(None, named):
+        require_free_port("127.0.0.1", port)
+    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in named]
+    ports = [port or listener.getsockname()[1] for port, listener in zip(named, listeners, strict=True)]
+    for listener in listeners:
+        listener.close()
+    return ports
+
+
+async def _until_listening(host: str, port: int, children: list[Child]) -> None:
+    while True:
+        for child in children:
+            child.require_alive()
+        with suppress(OSError):
+            _, writer = await asyncio.open_connection(host, port)
+            writer.close()
+            return
+        await asyncio.sleep(0.02)
+
+
+def _welcome(options: Options, current: settings.Settings, base: str, authz: str, keys: dict[str, str]) -> None:
+    url = (current.public_url or base).rstrip("/") + options.endpoint
+    lines = ["devicegate is ready.", f"  MCP     {url}", f"  Health  {base}/health", f"  AuthZ   {authz} (gRPC)"]
+    if keys:
+        lines += ["", "This is a sandbox: everything behind the gateway is simulated. Its keys:"]
+        lines += [f"  {holder:<24}{key}" for holder, key in keys.items()]
+    header = current.auth.gateway_header.title()
+    server = {"type": "http", "url": url, "headers": {header: f"Bearer {next(iter(keys.values()), '<your key>')}"}}
+    lines += [
+        "",
+        "Paste this into your MCP client's settings:",
+        json.dumps({"mcpServers": {"devicegate": server}}, indent=2),
+    ]
+    click.echo("\n".join(lines))
