@@ -1,0 +1,28 @@
+"""Runs `devicegate` with one guard switched off, to show that the test of that guard can fail."""
+
+import sys
+from pathlib import Path
+
+
+def command(guard):
+    """For `running_gateway(command=...)`."""
+    return [sys.executable, "-P", str(Path(__file__)), guard]
+
+
+def ownership():
+    from devicegate_broker.farm.reach import Reach
+
+    Reach.may_reach = lambda *_: True
+
+
+def device_lease():
+    from devicegate_broker.farm.records import DeviceState
+
+    DeviceState.is_free = lambda *_: True
+
+
+if __name__ == "__main__":
+    from devicegate_cli.main import main
+
+    globals()[sys.argv.pop(1)]()
+    main()
