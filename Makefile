@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTOS := $(wildcard protos/devicegate/*/v1/*.proto)
 STUBS_OUT ?= lib
 
-.PHONY: run test lint stubs bench
+.PHONY: run test lint stubs docs bench
 
 run: .venv/runtime
 	$(BIN)/devicegate up --sandbox $(ARGS)
@@ -16,6 +16,7 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python docs/generate.py --check
 	buf lint
 	fresh=$$(mktemp -d) && $(MAKE) -s stubs STUBS_OUT=$$fresh && \
 	  for package in common authz broker; do \
@@ -25,6 +26,12 @@ lint: .venv/dev
 stubs: .venv/dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc -Iprotos --python_out=$(STUBS_OUT) \
 	  --grpc_python_out=$(STUBS_OUT) --mypy_out=quiet:$(STUBS_OUT) --mypy_grpc_out=quiet:$(STUBS_OUT) $(PROTOS)
+
+docs: .venv/dev
+	$(BIN)/python docs/generate.py
+
+bench: .venv/dev
+	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,56 @@
+"""Writes the reference pages from the code: `make docs`. `make lint` fails when they are out of date."""
+
+import sys
+import typing
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from devicegate.durations import format_duration
+from devicegate.settings import Settings
+
+MARK = "<!-- Below this line, `make docs` writes the page from the code. -->\n"
+
+
+def nested_section(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(nested_section, typing.get_args(annotation))), None)
+
+
+def shown_default(field):
+    if field.is_required():
+        return "required"
+    value = field.get_default(call_default_factory=True)
+    if isinstance(value, bool):
+        return f"`{str(value).lower()}`"
+    if isinstance(value, float):
+        return f"`{format_duration(value).replace(' min', 'm').replace(' ', '')}`"
+    if isinstance(value, tuple):
+        value = ", ".join(value)
+    return f"`{value}`" if value or value == 0 else ""
+
+
+def settings_tables(section=Settings, path=""):
+    rows, below = [], []
+    for field in section.model_fields.values():
+        if nested := nested_section(field.annotation):
+            suffix = {dict: ".<name>", tuple: "[]"}.get(typing.get_origin(field.annotation), "")
+            below.append(settings_tables(nested, f"{path}.{field.alias}{suffix}".lstrip(".")))
+        else:
+            rows.append(f"| `{field.alias}` | {shown_default(field)} | {field.description} |\n")
+    title = f"`{path}`" if path else "Top level"
+    return "".join([f"\n### {title}\n\n| Setting | Default | Meaning |\n|---|---|---|\n", *rows, *below])
+
+
+PAGES = {"settings.md": settings_tables}
+
+if __name__ == "__main__":
+    for name, generate in PAGES.items():
+        page = Path(__file__).with_name(name)
+        present = page.read_text(encoding="utf-8")
+        fresh = present.partition(MARK)[0] + MARK + generate()
+        if "--check" not in sys.argv:
+            page.write_text(fresh, encoding="utf-8")
+        elif fresh != present:
+            sys.exit(f"docs/{name} is out of date: run `make docs`")
