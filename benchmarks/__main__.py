@@ -1,0 +1,63 @@
+"""Runs the rows, and prints the table on standard output and the progress on standard error."""
+
+import shutil
+import signal
+from contextlib import ExitStack
+
+import click
+
+from benchmarks.load import BenchmarkError, Sample, Target, measure
+from benchmarks.processes import Upstream, running_upstream
+from benchmarks.report import Result, report
+from benchmarks.rows import ROWS, Row
+
+_WARM_UP_SECONDS = 3
+
+
+def run_row(row: Row, upstream: Upstream, rounds: int, seconds: int) -> Result:
+    systems = [row.ours, row.peer] if row.peer else [row.ours]
+    with ExitStack() as stack:
+        turns: list[tuple[str, Target, list[Sample]]] = []
+        for system in systems:
+            target = stack.enter_context(system.start(upstream))
+            turns.append((system.name, target._replace(processes={**target.processes, "upstream": [upstream.pid]}), []))
+        for number in range(rounds + 1):
+            # The order flips each round, so that a drift in the machine's speed favours neither system.
+            for name, target, samples in turns if number % 2 else reversed(turns):
+                click.echo(f"  {f'round {number}' if number else 'warm-up'}: {name}", err=True)
+                if number:
+                    samples.append(measure(target, row.call, row.connections, seconds))
+                else:
+                    measure(target, row.call, row.connections, min(seconds, _WARM_UP_SECONDS))
+    return Result(row, *(samples for _, _, samples in turns))
+
+
+@click.command(epilog=f"Rows: {', '.join(ROWS)}.")
+@click.argument("names", metavar="[ROW]...", nargs=-1, type=click.Choice(list(ROWS), case_sensitive=False))
+@click.option("--rounds", type=click.IntRange(min=1), default=3, show_default=True, help="Turns of each system.")
+@click.option("--seconds", type=click.IntRange(min=1), default=6, show_default=True, help="The length of a turn.")
+def main(names: tuple[str, ...], rounds: int, seconds: int) -> None:
+    """Measure devicegate beside its peers, on the rows named or on all. Needs Linux and wrk.
+
+    appium-mcp joins when APPIUM_MCP_URL names one on this machine, such as http://127.0.0.1:8080/sse.
+    A wrong or lost reply ends the run.
+    """
+    if not shutil.which("wrk"):
+        raise click.ClickException("wrk is not on PATH. Install the package `wrk`.")
+    # Unwinding is what ends the child processes.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    results = []
+    try:
+        with running_upstream() as upstream:
+            for name in names or ROWS:
+                click.echo(name, err=True)
+                results.append(run_row(ROWS[name], upstream, rounds, seconds))
+    except BenchmarkError as error:
+        raise click.ClickException(str(error)) from None
+    finally:
+        if results:
+            click.echo(report(results, rounds, seconds))
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m benchmarks")
