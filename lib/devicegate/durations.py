@@ -39,4 +39,5 @@ def format_duration(seconds: float) -> str:
 
 
 def iso_time(unix_seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(unix_seconds)) + f".{int(unix_seconds % 1 * 1000):03d}Z"
+    seconds, milliseconds = divmod(round(unix_seconds * 1000), 1000)
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{milliseconds:03d}Z"

@@ -81,7 +81,7 @@ class Auth(Limits):
     tool_scopes: dict[str, Words] = Field({}, description="Scopes for a `tool` or a `tool:action`. All are needed.")
     default_scopes: Words = Field(("appium:use",), description="Scopes for the device tools that are not named there.")
     admin_role: str = Field("admin", min_length=1, description="The role that passes scope checks.")
-    session_ttl_ms: PositiveInt = Field(3_600_000, description="How long a session token lasts.")
+    session_ttl_ms: PositiveInt = Field(3_600_000, le=10**12, description="How long a session token lasts.")
     credential_arg: str = Field("authToken", min_length=1, description="The argument that may carry the credential.")
     gateway_header: Annotated[str, Lower] = Field(
         "authorization", pattern=r"^[a-z0-9_-]+$", description="The header that carries the credential."

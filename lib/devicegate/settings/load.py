@@ -1,7 +1,9 @@
 """Reads the settings file, lays the environment over it, and explains mistakes."""
 
 import json
+import re
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +35,17 @@ VARIABLES = {
     _PREFIX + "GATEWAY_HEADER": "auth.gatewayHeader",
 }
 _JSON_VALUED = {"auth.apiKeys", "auth.oauth", "auth.toolScopes"}
+# JSON writers spell an emoji as two escapes, which is the one part of JSON that the YAML parser refuses.
+_ESCAPED_PAIR = re.compile(rb"(?<!\\)\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
+# What pasting leaves in a file, and the parser's messages do not name.
+_HINTS = {
+    rb"(?m)^\s*```": "Remove the ``` lines",
+    rb"(?m)^[ \t]*/[/*]": "Comments start with #",
+    rb"\xc2\xa0": "The file has non-breaking spaces: replace them with plain ones",
+    rb"(?m)^ *\t+[\w-]": "Indent with spaces, not tabs",
+}
 _PLAINER = {
+    "datetime_from_date_parsing": "must be a date such as 2030-01-31 or 2030-01-31T18:00:00Z, or Unix time",
     "missing": "is required",
     "model_type": "must be a mapping of names to values",
     "dict_type": "must be a mapping of names to values",
@@ -56,16 +68,28 @@ class _Loader(yaml.CSafeLoader):
 
 def _keep_spelling(loader: _Loader, node: yaml.ScalarNode) -> Scalar:
     scalar = Scalar(node.value)
-    # A capability may be a real number or boolean. YAML's further guesses (dates, octal, `no`) stay text.
-    try:
-        scalar.value = json.loads(node.value.lower())
-    except ValueError:
-        scalar.value = node.value
+    scalar.value = node.value
+    # A capability may be a real number or boolean. YAML's further guesses (dates, octal, `no`) stay text,
+    # and so does a number that would lose its spelling, such as the version 17.10.
+    with suppress(ValueError):
+        if json.dumps(value := json.loads(node.value.lower())) == node.value.lower():
+            scalar.value = value
     return scalar
+
+
+def _refuse_tag(loader: _Loader, tag: str, node: yaml.Node) -> None:
+    # The parser's own message repeats the tag, which is an unquoted secret that starts with `!`.
+    raise yaml.MarkedYAMLError(problem="put quotes around a value that starts with !", problem_mark=node.start_mark)
+
+
+def _join_surrogates(match: re.Match[bytes]) -> bytes:
+    return str(json.loads(b'"' + match[0] + b'"')).encode()
 
 
 for _kind in ("int", "float", "bool", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _keep_spelling)
+_Loader.add_multi_constructor("", _refuse_tag)  # type: ignore[no-untyped-call]
+_Loader.add_constructor("tag:yaml.org,2002:value", _keep_spelling)
 
 
 def read_file(path: Path | None) -> bytes:
@@ -81,11 +105,11 @@ def load(path: Path | None, environment: Mapping[str, str]) -> Settings:
 
 def parse(content: bytes, environment: Mapping[str, str], source: str = "settings") -> Settings:
     try:
-        document = yaml.load(content, _Loader) or {}
+        document = yaml.load(_ESCAPED_PAIR.sub(_join_surrogates, content), _Loader) or {}
     except yaml.MarkedYAMLError as error:
         # The parser's own text quotes the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise StartupError(f"{source}, line {line}: {error.problem}") from None
+        raise StartupError(f"{source}, line {line}: {error.problem}{_hint(content)}") from None
     except yaml.YAMLError:
         raise StartupError(f"{source} is not UTF-8 or UTF-16 text") from None
     if not isinstance(document, dict):
@@ -96,6 +120,12 @@ def parse(content: bytes, environment: Mapping[str, str], source: str = "setting
         return Settings.model_validate(document)
     except ValidationError as error:
         raise StartupError("\n".join(_explain(error, source, origins)[:20])) from None
+    except RecursionError:
+        raise StartupError(f"{source} is nested too deeply, or an alias in it refers to itself") from None
+
+
+def _hint(content: bytes) -> str:
+    return next((f". {hint}." for pattern, hint in _HINTS.items() if re.search(pattern, content)), "")
 
 
 def _apply_variables(document: dict[str, Any], environment: Mapping[str, str]) -> dict[str, str]:

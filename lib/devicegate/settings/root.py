@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -85,6 +86,11 @@ class Settings(Section):
         found = []
         if not self.auth.api_keys and not self.auth.oauth:
             found.append("No API key or OAuth issuer is configured, so every call is denied. Try `devicegate keygen`.")
+        found += [
+            f"auth.apiKeys: the key '{key.id}' expired on {key.expires_at.date()}."
+            for key in self.auth.api_keys
+            if key.expires_at and key.expires_at < datetime.now(UTC)
+        ]
         pools = {device.pool or worker.pool for worker in self.workers for device in worker.devices}
         pools |= {worker.pool for worker in self.workers if not worker.devices}
         for name, tenant in self.tenants.items():

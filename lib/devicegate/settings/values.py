@@ -1,6 +1,7 @@
 """The kinds of value that settings hold, read as people write them."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -47,7 +48,7 @@ class Section(BaseModel):
         for name, value in given.items():
             alias = names.get(fold(str(name)))
             if alias is None:
-                raise ValueError(f"there is no setting {quoted(name)}.{did_you_mean(str(name), names.values())}")
+                raise ValueError(_unknown(str(name), value, names.values()))
             if alias in cleaned:
                 raise ValueError(f"{alias} is given twice")
             if value is not None:
@@ -56,6 +57,17 @@ class Section(BaseModel):
 
 
 _ALIASES: dict[type, dict[str, str]] = {}
+
+
+def _unknown(name: str, value: object, known: Iterable[str]) -> str:
+    # In `{secret:abc}` and `{secret: a,bc}`, YAML reads the secret, or its end, as a name without a value.
+    near = did_you_mean(name, known)
+    if value is None or ":" in name or "=" in name:
+        return (
+            f"an entry has an unknown name and no value.{near} "
+            "Write `name: value` with the space, and put quotes around a value with a comma."
+        )
+    return f"there is no setting {quoted(name)}.{near}"
 
 
 def _rate(given: object) -> Rate | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -135,7 +136,7 @@ class SqliteStore:
                         windows[key] = row or (0, now + window_ms)
                     used, ends = windows[key]
                     if used + cost > limit:
-                        wait = max(wait, int(ends - now), 1)
+                        wait = max(wait, math.ceil(ends - now), 1)
                 if not wait:
                     for key, _, _, cost in group:
                         windows[key] = (windows[key][0] + cost, windows[key][1])

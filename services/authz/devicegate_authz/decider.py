@@ -18,6 +18,7 @@ from devicegate_authz.oauth import Issuers
 
 # Nothing revokes a JWT but the removal of its signing key, which we learn of only every few minutes.
 _JWT_CACHE_SECONDS = 60
+_MAX_UINT32 = 2**32 - 1
 
 
 class Caller(NamedTuple):
@@ -36,9 +37,9 @@ class Decider:
         self.rules = ScopeRules(settings.auth)
         self._charges = Batcher(store.charge)
         self._verified: Cache[str, Caller] = Cache(40_000)
-        self._anonymous = self._caller(
-            Identity(tenant="default", issuer="public", subject="anonymous", method="anonymous")
-        )
+        # Callers without a credential share counters of their own, so that they cannot use up the tenant's.
+        anyone = self._caller(Identity(tenant="default", issuer="public", subject="anonymous", method="anonymous"))
+        self._anonymous = anyone._replace(charges=tuple(c._replace(key=f"public/{c.key}") for c in anyone.charges))
 
     async def authenticate(self, credential: str) -> Caller:
         caller = self._verified.get(credential)
@@ -61,7 +62,8 @@ class Decider:
             if any(charge.cost > charge.limit for charge in charges):
                 raise Refusal("rate_limited", "The cost is above the whole rate limit, so waiting will not help.")
         if charges and (wait_ms := await self._charges.submit(charges)):
-            raise Refusal("rate_limited", f"Too many calls; try again in {math.ceil(wait_ms / 1000)} s.", wait_ms)
+            advice = f"Too many calls; try again in {math.ceil(wait_ms / 1000)} s."
+            raise Refusal("rate_limited", advice, min(wait_ms, _MAX_UINT32))
         if missing := self.rules.missing(caller.identity, self.rules.needed(request)):
             scopes = ", ".join(dict.fromkeys(missing))
             raise Refusal(

@@ -30,10 +30,10 @@ class SigningKeys:
         self._tasks = Tasks()
         self.problem = ""
 
-    async def candidates(self, key_id: object) -> list[dict[str, Any]]:
-        """The JWKs that a token with this `kid` may be signed by."""
+    async def candidates(self, key_id: object, afresh: bool = False) -> list[dict[str, Any]]:
+        """The JWKs that a token with this `kid` may be signed by. `afresh` says that the known ones did not fit."""
         now = time.monotonic()
-        known = self._matching(key_id)
+        known = [] if afresh else self._matching(key_id)
         if (not known or now - self._fetched_at > _FRESH_SECONDS) and now - self._tried_at > _COOL_DOWN_SECONDS:
             self._tried_at = now
             self._fetching = self._tasks.spawn(self.fetch())
@@ -51,10 +51,14 @@ class SigningKeys:
     async def fetch(self) -> None:
         try:
             async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=3), trust_env=True) as http:
-                uri = self._issuer.jwks_uri or (await discover(http, self._issuer))["jwks_uri"]
-                keys = (await _get_json(http, uri))["keys"]
+                uri = self._issuer.jwks_uri or (await discover(http, self._issuer)).get("jwks_uri")
+                if not isinstance(uri, str):
+                    raise ValueError("its discovery document has no jwks_uri, so set jwksUri")
+                keys = (await _get_json(http, uri)).get("keys")
+            if not isinstance(keys, list):
+                raise ValueError("its answer is not a JWKS, which has a list of `keys`")
             usable = [key for key in keys if isinstance(key, dict) and key.get("use", "sig") == "sig"]
-        except (aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError) as error:
+        except (aiohttp.ClientError, TimeoutError, ValueError, TypeError) as error:
             self.problem = str(error) or type(error).__name__
             log.warning("The keys of the issuer %s cannot be fetched: %s", self._issuer.issuer[0], self.problem)
             return
@@ -62,6 +66,8 @@ class SigningKeys:
         if not self._keys and usable:
             self._tried_at = float("-inf")
         self._keys, self._fetched_at, self.problem = usable, time.monotonic(), ""
+        if not usable:
+            self.problem = "it publishes no signing key"
 
     def _matching(self, key_id: object) -> list[dict[str, Any]]:
         return [key for key in self._keys if key_id is None or key.get("kid") == key_id]

@@ -84,22 +84,33 @@ class Issuers:
             raise _bad("its issuer is not one of the configured ones, which must match exactly")
         if algorithm not in issuer.algorithms:
             raise _bad("its algorithm is not allowed")
-        for jwk in await self._keys[issuer].candidates(unverified["header"].get("kid")):
-            key = usable_key(jwk, algorithm)
-            if key is None:
-                continue
-            try:
-                claims = jwt.decode(
-                    token,
-                    key,
-                    algorithms=[algorithm],
-                    audience=issuer.audience,
-                    leeway=_CLOCK_SKEW_SECONDS,
-                    options={"require": ["exp", "sub", "aud"]},
-                )
-                return identity_from_claims(issuer, claims)
-            except jwt.InvalidSignatureError:
-                continue
-            except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
-                raise _bad(_CAUSES.get(type(error), "its claims are malformed")) from None
+        # An issuer that names no `kid`, or reuses one, shows a rotation only as a signature that does not fit.
+        for afresh in (False, True):
+            jwks = await self._keys[issuer].candidates(unverified["header"].get("kid"), afresh)
+            if identity := _verified(token, issuer, algorithm, jwks):
+                return identity
+            if not jwks:
+                break
         raise _bad("its signature matches none of the issuer's keys")
+
+
+def _verified(token: str, issuer: Issuer, algorithm: str, jwks: list[dict[str, Any]]) -> Identity | None:
+    for jwk in jwks:
+        key = usable_key(jwk, algorithm)
+        if key is None:
+            continue
+        try:
+            claims = jwt.decode(
+                token,
+                key,
+                algorithms=[algorithm],
+                audience=issuer.audience,
+                leeway=_CLOCK_SKEW_SECONDS,
+                options={"require": ["exp", "sub", "aud"]},
+            )
+            return identity_from_claims(issuer, claims)
+        except jwt.InvalidSignatureError:
+            continue
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
+            raise _bad(_CAUSES.get(type(error), "its claims are malformed")) from None
+    return None

@@ -61,7 +61,8 @@ class AuthzRpc(AuthzServiceServicer):
         service = await self._service(context)
         response = pb.ReserveQuotaResponse()
         try:
-            await self._quotas.reserve(self.decider.settings, service, request.hold, request.owner, 0)
+            ttl_ms = request.ttl_seconds * 1000
+            await self._quotas.reserve(self.decider.settings, service, request.hold, request.owner, ttl_ms)
             response.granted, reason = True, ""
         except Refusal as refusal:
             response.refusal.CopyFrom(refusal.to_proto())
