@@ -88,7 +88,7 @@ def _join_surrogates(match: re.Match[bytes]) -> bytes:
 
 for _kind in ("int", "float", "bool", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _keep_spelling)
-_Loader.add_multi_constructor("", _refuse_tag)  # type: ignore[no-untyped-call]
+_Loader.add_multi_constructor("", _refuse_tag)
 _Loader.add_constructor("tag:yaml.org,2002:value", _keep_spelling)
 
 
