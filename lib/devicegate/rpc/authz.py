@@ -23,7 +23,7 @@ class InternalAuthz:
 
     async def check(self, request: authz_pb2.CheckRequest) -> Identity:
         try:
-            response: authz_pb2.CheckResponse = await self.replicas.call(request, 0)
+            response: authz_pb2.CheckResponse = await self.replicas.call(request, len(request.credential))
         except Unanswered:
             raise self.replicas.unavailable() from None
         if not response.allowed:

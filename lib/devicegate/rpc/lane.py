@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,8 +9,6 @@ import grpc
 from google.protobuf.message import Message
 
 from devicegate.rpc.outbox import Outbox
-
-log = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 0.5
 # Counted in beats and not on the clock, so that our own pause is not blamed on the replica.
@@ -43,6 +40,7 @@ class Lane:
         self._ids = itertools.count(1)
         self._silent_beats = 0
         self._retired = False
+        self._listed = True
         self.waiting: dict[int, asyncio.Future[Any]] = {}
         self.ready = False
         self.problem = ""
@@ -59,6 +57,12 @@ class Lane:
                 self._outbox.fields.setdefault("cancelled", []).append(call_id)
                 self._outbox.nudge()
             raise
+
+    def set_listed(self, listed: bool) -> None:
+        """Unlike retiring, this can be undone: an address may return to its name while a long call is under way."""
+        self._listed = listed
+        if not listed:
+            self._set_ready(False)
 
     def retire(self) -> None:
         """Take no new calls, and end once the present ones are answered."""
@@ -94,11 +98,11 @@ class Lane:
                     future.set_result(item)
             if batch.draining:
                 self.retire()
-            elif not self.ready and not self._retired:
+            elif not self.ready and self._listed and not self._retired:
                 self._set_ready(True)
 
     async def _beat(self) -> None:
-        while self.waiting or not self._retired:
+        while self.waiting or (self._listed and not self._retired):
             if self._silent_beats * _BEAT_SECONDS >= self._kind.patience_seconds:
                 self.problem = "it has stopped answering"
                 return

@@ -104,8 +104,8 @@ class Replicas:
         for address in found.keys() - self._followed:
             self._followed.add(address)
             self._tasks.spawn(self._follow(address, found[address]))
-        for address in self._lanes.keys() - found.keys():
-            self._lanes[address][0].retire()
+        for address, (lane, _) in self._lanes.items():
+            lane.set_listed(address in found)
         if not found:
             raise Refusal("unavailable", f"No address was found for {self._label}.")
 

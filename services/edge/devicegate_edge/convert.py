@@ -7,7 +7,6 @@ A string stays exactly as it is wherever the schema allows free text.
 import math
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from devicegate.refusal import Refusal, did_you_mean, quoted
@@ -55,6 +54,8 @@ def _compile(schema: Any) -> Converter:
         return _union([option for option in options if isinstance(option, dict)])
     if isinstance(schema.get("enum"), list):
         return _enum(schema["enum"])
+    if "const" in schema:
+        return _enum([schema["const"]])
     kind = schema.get("type")
     if isinstance(kind, list):
         return _union([{**schema, "type": each} for each in kind])
@@ -68,9 +69,15 @@ def _union(options: list[Schema]) -> Converter:
         # What it already is comes first, except that text which spells a list is a list.
         actual = "array" if type(given) is str and given.lstrip().startswith("[") else _JSON_TYPES.get(type(given))
         fitting = (actual, "number") if actual == "integer" else (actual,)
-        for _, attempt in sorted(compiled, key=lambda option: option[0] not in fitting):
-            with suppress(_Wrong):
+        causes = []
+        for kind, attempt in sorted(compiled, key=lambda option: option[0] not in fitting):
+            try:
                 return attempt(given)
+            except _Wrong as wrong:
+                if kind in fitting or len(compiled) == 1:
+                    causes.append(wrong)
+        if len(causes) == 1:
+            raise causes[0]
         raise _Wrong(f"must be one of the types {', '.join(str(kind) for kind, _ in compiled)}.")
 
     return convert
@@ -78,12 +85,17 @@ def _union(options: list[Schema]) -> Converter:
 
 def _enum(values: list[Any]) -> Converter:
     exact = {value: value for value in values if isinstance(value, str)}
-    folded = {fold(str(value)): value for value in values}
+    folded = {fold(value): value for value in exact if fold(value)}
+    # Not folded, because that drops a minus sign.
+    literals = {str(value).lower(): value for value in values if isinstance(value, int | float)}
 
     def convert(given: Any) -> Any:
         if type(given) is str and given in exact:
             return given
-        text = str(given)[:200] if isinstance(given, str | int | float) else ""
+        text = str(given).strip() if isinstance(given, str | int | float) else ""
+        text = text if len(text) <= 200 else ""
+        if text.lower() in literals:
+            return literals[text.lower()]
         if fold(text) in folded:
             return folded[fold(text)]
         raise _Wrong(f"must be one of: {', '.join(map(str, values))}.{did_you_mean(text, exact)}")
@@ -207,7 +219,11 @@ def _object(schema: Schema, aliases: Mapping[str, str] | None = None, top: bool 
 
 
 def _is_free_text(schema: Any) -> bool:
-    return not isinstance(schema, dict) or ("enum" not in schema and schema.get("type", "string") == "string")
+    if not isinstance(schema, dict):
+        return True
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        return any(map(_is_free_text, options))
+    return "enum" not in schema and "const" not in schema and "string" in schema.get("type", "string")
 
 
 _BOUNDS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "above", "exclusiveMaximum": "below"}

@@ -6,7 +6,7 @@ from typing import Any
 from devicegate.authz.v1.authz_pb2 import CheckRequest, Scopes
 from devicegate.broker.v1.broker_pb2 import CALL_KIND_RESOURCE, CallRequest, GetCatalogResponse
 from devicegate.common.v1.common_pb2 import Identity
-from devicegate.limits import MAX_CREDENTIAL_CHARS
+from devicegate.limits import MAX_CREDENTIAL_CHARS, MAX_REQUEST_BYTES, MIB
 from devicegate.logs import Audit
 from devicegate.refusal import Refusal, did_you_mean, quoted
 from devicegate.rpc.authz import InternalAuthz
@@ -104,6 +104,9 @@ class Gateway:
         if name in auth_tools.NAMES:
             return await auth_tools.run(self.authz, name, arguments, who, credential, request_id)
         encoded = encode(arguments)
+        # Numbers such as 1e15 grow when written out, and a message too large for gRPC would end a shared stream.
+        if len(encoded) > MAX_REQUEST_BYTES:
+            raise Refusal("too_large", f"Written out, the arguments are over {MAX_REQUEST_BYTES // MIB} MiB.")
         request = CallRequest(caller=who, name=name, arguments_json=encoded, request_id=request_id)
         return await self.broker.call(request, len(encoded), tool.bulky)
 

@@ -10,9 +10,9 @@ PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
-INTERNAL_ERROR = -32603
 # Ours: the gateway refused the request, and the message starts with the reason code.
-REFUSED = -32000
+# MCP asks that new codes lie outside the range that JSON-RPC reserves.
+REFUSED = -31000
 
 encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode

@@ -9,7 +9,6 @@ from devicegate.refusal import Refusal, quoted
 from devicegate_edge import revisions
 from devicegate_edge.gateway import Gateway, Unauthorized
 from devicegate_edge.jsonrpc import (
-    INTERNAL_ERROR,
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
     REFUSED,
@@ -54,8 +53,9 @@ class Mcp:
             try:
                 message = parse_message(value)
                 modern = revisions.is_modern(message, headers)
-                if message.method == "tools/call" and type(message.params.get("name")) is not str:
-                    raise RpcError(INVALID_PARAMS, "tools/call needs the tool's name as a string.")
+                field = revisions.NAMED_BY.get(message.method)
+                if field and type(message.params.get(field)) is not str:
+                    raise RpcError(INVALID_PARAMS, f"{message.method} needs params.{field} as a string.")
             except RpcError:
                 await self.admit(credential, "mcp/invalid", request_id)
                 raise
@@ -93,7 +93,7 @@ class Mcp:
             return error_result(Refusal.of(error))
 
     async def _read_resource(self, message: Message, modern: bool, credential: str, request_id: str) -> bytes:
-        uri = str(message.params.get("uri", ""))
+        uri = message.params["uri"]
         try:
             return await self._gateway.read_resource(uri, credential, request_id)
         except Unauthorized as error:
@@ -101,7 +101,7 @@ class Mcp:
                 raise
             raise RpcError(REFUSED, str(error.refusal)) from None
         except Refusal as refusal:
-            code = (INVALID_PARAMS if modern else -32002) if refusal.code == "not_found" else INTERNAL_ERROR
+            code = (INVALID_PARAMS if modern else -32002) if refusal.code == "not_found" else REFUSED
             raise RpcError(code, str(refusal), data={"uri": uri[:2048]}) from None
 
     def _describe(self, message: Message, who: Identity | None) -> bytes:

@@ -17,7 +17,7 @@ def _origin(url: str) -> tuple[str, str, int] | None:
 def is_allowed(origin: str, settings: Settings) -> bool:
     """Never judged by the `Host` header, which a rebinding page controls as well."""
     given = _origin(origin)
-    if given is None:
+    if given is None or not origin.isascii():
         return False
     return is_loopback(given[1]) or given in map(_origin, (settings.public_url or "", *settings.allowed_origins))
 

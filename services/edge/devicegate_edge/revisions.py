@@ -11,12 +11,12 @@ WITH_HANDSHAKE = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 SUPPORTED = (MODERN, *WITH_HANDSHAKE)
 # Later revisions dropped JSON-RPC batches. A client of these two sends no version header, or may.
 WITH_BATCHES = (None, "2025-03-26", "2024-11-05")
+NAMED_BY = {"tools/call": "name", "resources/read": "uri"}
 
 _HEADER_MISMATCH = -32020
 _UNSUPPORTED_VERSION = -32022
 _VERSION = "io.modelcontextprotocol/protocolVersion"
 _CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
-_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 
 
 def is_modern(message: Message, headers: Mapping[str, str]) -> bool:
@@ -41,7 +41,7 @@ def is_modern(message: Message, headers: Mapping[str, str]) -> bool:
     if (modern or method is not None) and (method or "").strip() != message.method:
         raise _mismatch("Mcp-Method")
     name = headers.get("Mcp-Name")
-    field = _NAMED_BY.get(message.method)
+    field = NAMED_BY.get(message.method)
     if field and (modern if name is None else _decoded(name.strip()) != message.params.get(field)):
         raise _mismatch("Mcp-Name")
     return modern

@@ -36,22 +36,28 @@ class StreamableHttp:
             value = parse_body(body)
         except RpcError:
             await mcp.admit(credential, "mcp/invalid", request_id)
+            if headers.get("Content-Encoding", "identity").lower() != "identity":
+                raise RpcError(INVALID_REQUEST, "Content-Encoding is not supported. Send plain JSON.", 415) from None
             raise
-        if type(value) is list and 0 < len(value) <= _MAX_BATCH:
+        if type(value) is list:
             status, body = await self._batch(value, request, credential, request_id)
         else:
             status, body = await mcp.answer(value, headers, credential, request_id)
         if not body:
             return web.Response(status=status)
-        accepted = headers.get("Accept", "")
+        accepted = headers.get("Accept", "").lower()
         if "json" not in accepted and "text/event-stream" in accepted and "*/*" not in accepted and status == 200:
-            return web.Response(body=event(body), content_type="text/event-stream")
+            return web.Response(
+                body=event(body), content_type="text/event-stream", headers={"X-Request-Id": request_id}
+            )
         return json_response(body, request_id, status)
 
     async def _batch(self, values: list[Any], request: web.BaseRequest, credential: str, request_id: str) -> Reply:
         await self._mcp.admit(credential, "mcp/batch", request_id)
         if request.headers.get("MCP-Protocol-Version") not in revisions.WITH_BATCHES:
             raise RpcError(INVALID_REQUEST, "This protocol version has no batches. Send one message a request.", 400)
+        if not 0 < len(values) <= _MAX_BATCH:
+            raise RpcError(INVALID_REQUEST, f"A batch holds 1 to {_MAX_BATCH} messages.", 400)
         bodies: list[bytes] = []
         for value in values:
             try:

@@ -1,6 +1,7 @@
 """Where a tenant's apps may come from."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
@@ -8,7 +9,8 @@ from devicegate.refusal import Refusal
 
 _URL = re.compile(r"https?://", re.IGNORECASE)
 _DRIVE = re.compile(r"[a-z]:[\\/]", re.IGNORECASE)
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+# U+FFFD is what escapes that are not UTF-8 decode to, such as an overlong dot.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f\ufffd]")
 
 Place = tuple[str, ...]
 
@@ -26,15 +28,15 @@ def _place(location: str) -> Place | None:
             return None
         try:
             url = urlsplit(location)
-            port = url.port or {"http": 80, "https": 443}[url.scheme]
-        except ValueError:
+            port = {"http": 80, "https": 443}[url.scheme] if url.port is None else url.port
+        except (ValueError, KeyError):
             return None
         if "@" in url.netloc or not url.hostname:
             return None
         origin = f"{url.scheme}://{url.hostname}:{port}"
         segments = [unquote(segment) for segment in url.path.split("/")]
         # Servers differ on a second round of decoding, and on `..;`. An escaped slash is fine while no part is `..`.
-        hidden = re.split(r"[/\\;]", unquote("/".join(segments)))
+        hidden = re.split(r"[/\\;]", unicodedata.normalize("NFKC", unquote("/".join(segments))))
     elif _DRIVE.match(location):
         origin, segments = "drive", re.split(r"[\\/]", location.lower())
         hidden = segments
