@@ -13,6 +13,8 @@ from devicegate.cache import Cache
 _W3C = {"platformName", "browserName", "browserVersion", "acceptInsecureCerts", "pageLoadStrategy", "proxy"}
 _W3C |= {"unhandledPromptBehavior", "timeouts", "webSocketUrl", "setWindowRect", "strictFileInteractability"}
 _PLATFORM_NAMES = {"android": "Android", "ios": "iOS"}
+# All that a slot starts unless its worker pins a platformName: a Grid may also have desktop browsers.
+_PHONE_PLATFORMS = {"android", "ios", "tvos", "fake"}
 _DRIVERS = {"android": "UiAutomator2", "ios": "XCUITest"}
 
 
@@ -57,7 +59,7 @@ class Device(NamedTuple):
     def meets(self, wanted: Wanted) -> bool:
         pinned = self.capabilities
         platforms = {self.platform, str(pinned.get("platformName", "")).lower()} - {""}
-        if wanted.platform and platforms and wanted.platform not in platforms:
+        if wanted.platform and wanted.platform not in (platforms or _PHONE_PLATFORMS):
             return False
         if wanted.version and self.platform and not f"{self.version}.0.".startswith(f"{wanted.version}."):
             return False
