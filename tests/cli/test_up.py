@@ -27,7 +27,9 @@ async def test_the_sandbox_snippet_drives_a_phone_as_pasted(tmp_path):
             (await agent.call("appium_gesture", action="tap", elementUUID=save)).ok()
             assert "Buy milk" in (await agent.call("appium_get_page_source")).text
             assert (await agent.call("appium_screenshot")).content[1] != before.content[1]
-        assert (await up.caller("globex-agent").call("appium_screenshot", sessionId=session)).code == "not_session_owner"
+        assert (
+            await up.caller("globex-agent").call("appium_screenshot", sessionId=session)
+        ).code == "not_session_owner"
 
         for pid in up.children().values():
             os.kill(pid, signal.SIGKILL)
