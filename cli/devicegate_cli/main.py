@@ -9,6 +9,7 @@ import click
 
 from devicegate import __version__
 from devicegate.errors import StartupError
+from devicegate_cli.approvals import approvals
 from devicegate_cli.keygen import keygen
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -60,6 +61,7 @@ def main() -> None:
 
 
 main.add_command(keygen)
+main.add_command(approvals)
 
 
 @main.command()

@@ -30,6 +30,17 @@ Code = Literal[
     "internal",
     "stale_element",
     "timeout",
+    "no_credits",
+    "conversation_gone",
+    "turn_running",
+    "parallel_limit",
+    "turn_stopping",
+    "title_managed",
+    "archive_blocked",
+    "upstream_auth",
+    "upstream_error",
+    "not_delivered",
+    "already_answered",
 ]
 
 _NUMBERS = {

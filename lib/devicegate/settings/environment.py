@@ -13,8 +13,14 @@ ADDITIONS = "DEVICEGATE_ADDITIONS"
 SUPERVISED = "DEVICEGATE_SUPERVISED"
 
 
+def unquoted(value: str) -> str:
+    """Env files hand on their quotes, line ends and byte order mark."""
+    text = value.strip().lstrip("\ufeff")
+    return text[1:-1].strip() if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
 def service_token(variable: str) -> str:
-    token = os.environ.get(variable, "").strip()
+    token = unquoted(os.environ.get(variable, ""))
     if len(token) < 16 or not token.isascii() or not token.isprintable():
         raise StartupError(f"{variable} must hold a secret of at least 16 ASCII characters, the same for every service")
     return token
@@ -22,7 +28,7 @@ def service_token(variable: str) -> str:
 
 def secret_from(variable: str, setting: str) -> str:
     """A secret that goes into a header."""
-    secret = os.environ.get(variable, "").strip()
+    secret = unquoted(os.environ.get(variable, ""))
     if not secret or not secret.isascii() or not secret.isprintable():
         raise StartupError(f"{setting} names the variable {variable}, which is not set or is not one line of ASCII")
     return secret

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from devicegate.settings.auth import Limits
 from devicegate.settings.values import Capabilities, HttpUrl, Lower, Name, OneOrMany, Seconds, Section, Words
@@ -37,11 +37,28 @@ class Sessions(Section):
         return self
 
 
+class TenantMobilerun(Section):
+    api_key_env: str | None = Field(
+        None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", description="The Broker's variable that holds the tenant's key."
+    )
+    profile: Annotated[Literal["readonly", "no-commerce", "full"], Lower] = Field(
+        "no-commerce", description="Only `full` can do more than list and read conversations."
+    )
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _not_the_key(cls, name: str | None) -> str | None:
+        if name and name.startswith("dr_sk_"):
+            raise ValueError("must be the name of a variable, not the key itself")
+        return name
+
+
 class Tenant(Limits):
     pools: Annotated[tuple[Name, ...], OneOrMany] = Field((), description="The pools whose devices it may lease.")
     app_sources: Annotated[tuple[Annotated[str, AfterValidator(_app_source)], ...], OneOrMany] = Field(
         (), description="URL prefixes, and folders on the worker, that its apps may come from."
     )
+    mobilerun: TenantMobilerun = TenantMobilerun()
 
 
 class Device(Section):

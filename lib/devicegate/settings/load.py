@@ -12,11 +12,12 @@ from pydantic import ValidationError
 
 from devicegate.errors import StartupError
 from devicegate.refusal import did_you_mean, quoted
-from devicegate.settings.environment import ADDITIONS
+from devicegate.settings.environment import ADDITIONS, unquoted
 from devicegate.settings.root import Settings
 from devicegate.settings.values import Scalar, fold
 
 _PREFIX = "APPIUM_MCP_AUTH_"
+_MOBILERUN_KEY = "tenants.default.mobilerun.apiKeyEnv"
 VARIABLES = {
     _PREFIX + "API_KEYS": "auth.apiKeys",
     _PREFIX + "OAUTH": "auth.oauth",
@@ -33,6 +34,11 @@ VARIABLES = {
     _PREFIX + "SESSION_TOOLS": "auth.sessionTools",
     _PREFIX + "AUDIT": "auth.audit",
     _PREFIX + "GATEWAY_HEADER": "auth.gatewayHeader",
+    "MOBILERUN_BASE_URL": "mobilerun.baseUrl",
+    "MCP_POLICY_PROFILE": "tenants.default.mobilerun.profile",
+    # The later one wins. The settings hold only the variable's name, so the key stays with the Broker.
+    "MOBILERUN_CLOUD_API_KEY": _MOBILERUN_KEY,
+    "MOBILERUN_API_KEY": _MOBILERUN_KEY,
 }
 _JSON_VALUED = {"auth.apiKeys", "auth.oauth", "auth.toolScopes"}
 # JSON writers spell an emoji as two escapes, which is the one part of JSON that the YAML parser refuses.
@@ -135,12 +141,10 @@ def _apply_variables(document: dict[str, Any], environment: Mapping[str, str]) -
             raise StartupError(f"{name} is not a known variable.{did_you_mean(name, VARIABLES)}")
     origins = {}
     for name, path in VARIABLES.items():
-        text = environment.get(name, "").strip().lstrip("\ufeff")
-        # Env files hand their quotes on.
-        if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-            text = text[1:-1].strip()
+        text = unquoted(environment.get(name, ""))
         if not text:
             continue
+        text = name if path == _MOBILERUN_KEY else text
         try:
             value: Any = json.loads(text) if path in _JSON_VALUED else text
         except json.JSONDecodeError as error:

@@ -35,6 +35,10 @@ class Grpc(Section):
         return addresses
 
 
+class Mobilerun(Section):
+    base_url: HttpUrl = Field("https://api.mobilerun.ai/v1", description="Mobilerun's REST API.")
+
+
 class Settings(Section):
     public_url: HttpUrl | None = Field(None, description="The address at which clients reach the edge.")
     allowed_origins: Annotated[tuple[HttpUrl, ...], OneOrMany] = Field(
@@ -42,6 +46,7 @@ class Settings(Section):
     )
     auth: Auth = Field(default_factory=Auth)
     sessions: Sessions = Field(default_factory=Sessions)
+    mobilerun: Mobilerun = Field(default_factory=Mobilerun)
     tenants: dict[Name, Tenant] = Field({}, validate_default=True)
     workers: tuple[Worker, ...] = ()
     grpc: Grpc = Field(default_factory=Grpc)

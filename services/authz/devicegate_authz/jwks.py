@@ -9,6 +9,7 @@ import aiohttp
 import jwt
 import msgspec
 
+from devicegate.downloads import read_capped
 from devicegate.limits import MIB
 from devicegate.refusal import Refusal
 from devicegate.settings import Issuer
@@ -58,7 +59,7 @@ class SigningKeys:
             if not isinstance(keys, list):
                 raise ValueError("its answer is not a JWKS, which has a list of `keys`")
             usable = [key for key in keys if isinstance(key, dict) and key.get("use", "sig") == "sig"]
-        except (aiohttp.ClientError, TimeoutError, ValueError, TypeError) as error:
+        except (aiohttp.ClientError, Refusal, TimeoutError, ValueError, TypeError) as error:
             self.problem = str(error) or type(error).__name__
             log.warning("The keys of the issuer %s cannot be fetched: %s", self._issuer.issuer[0], self.problem)
             return
@@ -96,8 +97,5 @@ async def discover(http: aiohttp.ClientSession, issuer: Issuer) -> dict[str, Any
 
 async def _get_json(http: aiohttp.ClientSession, url: str) -> dict[str, Any]:
     async with http.get(url, raise_for_status=True) as response:
-        body = b""
-        async for chunk in response.content.iter_any():
-            if len(body := body + chunk) > MIB:
-                raise ValueError("its answer is over 1 MiB")
+        body = await read_capped(response, MIB)
     return msgspec.json.decode(body, type=dict[str, Any])

@@ -2,9 +2,14 @@
 
 import msgspec
 
-from devicegate.broker.v1.broker_pb2 import CALL_KIND_RESOURCE, CallRequest
+from devicegate.broker.v1.broker_pb2 import CALL_KIND_MANAGEMENT, CALL_KIND_RESOURCE, CallRequest
+from devicegate.logs import Audit
 from devicegate.refusal import Refusal
+from devicegate_broker.assistant import definition
+from devicegate_broker.assistant.assistant import Assistant
+from devicegate_broker.assistant.tool import AssistantTool
 from devicegate_broker.farm.farm import Farm
+from devicegate_broker.management import Management
 from devicegate_broker.owners import Owner
 from devicegate_broker.tools.catalog import Catalog
 from devicegate_broker.tools.devices import select_device
@@ -16,7 +21,9 @@ _decode_arguments = msgspec.json.Decoder(Arguments).decode
 
 
 class Broker:
-    def __init__(self, farm: Farm) -> None:
+    def __init__(self, farm: Farm, assistant: Assistant, audit: Audit) -> None:
+        self._assistant = AssistantTool(assistant, audit)
+        self._management = Management(assistant, audit)
         self._farm = farm
         self._sessions = SessionTool(farm)
         self._forwarder = Forwarder(farm)
@@ -35,12 +42,16 @@ class Broker:
         if request.kind == CALL_KIND_RESOURCE:
             return await self._forwarder.read_resource(owner.tenant, name)
         arguments = _decode_arguments(request.arguments_json)
+        if request.kind == CALL_KIND_MANAGEMENT:
+            return msgspec.json.encode(await self._management.run(caller, name, arguments))
         if (further := self._catalog.session_tools.get(name)) is not None:
             return await self._forwarder.on_session(owner, name, arguments, further)
         if name == SESSION_TOOL:
             return await self._sessions.run(caller, arguments)
         if name == "select_device":
             return await select_device(self._farm, owner, arguments)
+        if name == definition.NAME:
+            return await self._assistant.run(caller, arguments)
         # Only a current catalog can say that a tool takes no session.
         if self._catalog is not self.catalog():
             return await self.call(request)

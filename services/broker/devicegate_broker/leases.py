@@ -75,3 +75,7 @@ class Leases:
 
     async def is_held(self, name: str) -> bool:
         return await self._store.get(f"lease/{name}") is not None
+
+    async def are_held(self, names: list[str]) -> list[bool]:
+        tokens = await self._store.get_many([f"lease/{name}" for name in names]) if names else []
+        return [token is not None for token in tokens]

@@ -9,6 +9,7 @@ from devicegate.service import GRACE_SECONDS, Service
 from devicegate.settings.environment import BROKER_TOKEN, EDGE_TOKEN, service_token
 from devicegate.store import open_store
 from devicegate.tasks import Tasks
+from devicegate_broker.assistant.assistant import Assistant
 from devicegate_broker.broker import Broker
 from devicegate_broker.farm.farm import Farm
 from devicegate_broker.leases import RENEW_SECONDS, Leases
@@ -30,12 +31,16 @@ async def start(service: Service, host: str, port: int, state_dir: Path) -> None
     farm = Farm(settings, store, leases, Quota(authz, "sessions"))
     exits.push_async_callback(farm.close, GRACE_SECONDS)
     exits.push_async_callback(farm.hand_over)
+    assistant = Assistant(settings, store, leases, Quota(authz, "turns"))
+    exits.push_async_callback(assistant.close, GRACE_SECONDS)
+    exits.push_async_callback(assistant.hand_over)
     await farm.fleet.first_checks(within=5)
     await authz.replicas.available.wait()
 
-    rpc, server = BrokerRpc(Broker(farm), service.audit, edge_token), RpcServer()
+    rpc, server = BrokerRpc(Broker(farm, assistant, service.audit), service.audit, edge_token), RpcServer()
     add_BrokerServiceServicer_to_server(rpc, server.grpc)
     await server.start(settings.grpc, host, port)
     exits.push_async_callback(server.stop, GRACE_SECONDS)
     exits.push_async_callback(farm.hand_over)
+    exits.push_async_callback(assistant.hand_over)
     exits.callback(rpc.streams.drain)

@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from devicegate.authz.v1.authz_pb2 import CheckRequest, Scopes
-from devicegate.broker.v1.broker_pb2 import CALL_KIND_RESOURCE, CallRequest, GetCatalogResponse
+from devicegate.broker.v1.broker_pb2 import CALL_KIND_MANAGEMENT, CALL_KIND_RESOURCE, CallRequest, GetCatalogResponse
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.limits import MAX_CREDENTIAL_CHARS, MAX_REQUEST_BYTES, MIB
 from devicegate.logs import Audit
@@ -60,6 +60,9 @@ class Gateway:
     async def identify(self, credential: str, action: str, request_id: str, cost: int = 0) -> Identity:
         """For what is not a tool call and needs no scope. `action` is our own word, never the caller's."""
         check = CheckRequest(action=action, cost=cost, default_scopes=Scopes())
+        return await self.authorize(check, credential, request_id)
+
+    async def authorize(self, check: CheckRequest, credential: str, request_id: str) -> Identity:
         try:
             return await self._decide(check, credential, request_id)
         except Refusal as refusal:
@@ -114,6 +117,13 @@ class Gateway:
         who = await self.identify(credential, "mcp/resources/read", request_id, cost=1)
         request = CallRequest(caller=who, kind=CALL_KIND_RESOURCE, name=uri[:2048], request_id=request_id)
         return await self.broker.call(request, 0, bulky=True)
+
+    async def manage(self, who: Identity, name: str, arguments: dict[str, Any], request_id: str) -> bytes:
+        encoded = encode(arguments)
+        request = CallRequest(
+            caller=who, kind=CALL_KIND_MANAGEMENT, name=name, arguments_json=encoded, request_id=request_id
+        )
+        return await self.broker.call(request, len(encoded), bulky=True)
 
     async def _decide(self, template: CheckRequest, credential: str, request_id: str) -> Identity:
         check = CheckRequest(credential=credential[: MAX_CREDENTIAL_CHARS + 1], request_id=request_id)

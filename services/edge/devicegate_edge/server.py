@@ -1,7 +1,6 @@
 """The public port: checks the origin, routes, and gives every failure a JSON body."""
 
 import itertools
-import math
 import secrets
 
 from aiohttp import web
@@ -9,12 +8,11 @@ from aiohttp import web
 from devicegate.logs import request_id as current_request_id
 from devicegate.refusal import Refusal
 from devicegate_edge import origins
+from devicegate_edge.api import Api
 from devicegate_edge.gateway import Gateway, Unauthorized
 from devicegate_edge.jsonrpc import INVALID_REQUEST, REFUSED, RpcError
 from devicegate_edge.streamable import StreamableHttp
-from devicegate_edge.web import Handler, json_response
-
-_STATUSES = {"unavailable": 503, "rate_limited": 429, "insufficient_scope": 403}
+from devicegate_edge.web import Handler, json_response, refusal_response
 
 
 class Front:
@@ -25,6 +23,7 @@ class Front:
         self._numbers = itertools.count(1)
         mcp = StreamableHttp(gateway).handle
         self._routes: dict[str, Handler] = {"/mcp": mcp, "/sse": mcp, endpoint: mcp, "/health": self._health}
+        self._routes |= Api(gateway).routes()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         request_id = f"{self._id_prefix}-{next(self._numbers):x}"
@@ -56,10 +55,7 @@ class Front:
             response.headers["WWW-Authenticate"] = 'Bearer realm="devicegate"' + ', error="invalid_token"' * given
         except Exception as error:
             refusal = Refusal.of(error)
-            body = RpcError(REFUSED, str(refusal)).body(None)
-            response = json_response(body, request_id, _STATUSES.get(refusal.code, 500))
-            if response.status in (429, 503):
-                response.headers["Retry-After"] = str(max(1, math.ceil(refusal.retry_after_ms / 1000)))
+            response = refusal_response(refusal, RpcError(REFUSED, str(refusal)).body(None), request_id)
         return response
 
     async def _health(self, request: web.BaseRequest, request_id: str) -> web.StreamResponse:

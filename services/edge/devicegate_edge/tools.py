@@ -118,10 +118,12 @@ class Toolbox:
         properties = definition["inputSchema"]["properties"]
         if tool.actions:
             properties[tool.action_argument]["enum"] = actions
-        for schema in properties.values():
-            # Only the conversion needs it, and some clients refuse keywords that they do not know.
+        for name, schema in list(properties.items()):
+            # These two are for us, and some clients refuse keywords that they do not know.
             if isinstance(schema, dict):
                 schema.pop("contentMediaType", None)
+                if not set(schema.pop("x-actions", actions)).intersection(actions):
+                    del properties[name]
         if self._credential_in_arguments:
             properties[self._auth.credential_arg] = {"type": "string", "description": "Session token, API key or JWT."}
         return definition

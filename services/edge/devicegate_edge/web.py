@@ -1,17 +1,34 @@
 """What the edge's HTTP handlers share: bodies in, JSON out."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
 from devicegate.limits import MAX_REQUEST_BYTES, MAX_UNAUTHENTICATED_BYTES, MIB
+from devicegate.refusal import Refusal
 from devicegate.rpc.security import strip_bearer
 from devicegate_edge.jsonrpc import INVALID_REQUEST, RpcError
 
 Handler = Callable[[web.BaseRequest, str], Awaitable[web.StreamResponse]]
 
 _UPLOAD_SECONDS = 120
+_STATUSES = {
+    "invalid_argument": 400,
+    "unauthenticated": 401,
+    "insufficient_scope": 403,
+    "policy_denied": 403,
+    "not_found": 404,
+    "not_session_owner": 404,
+    "too_large": 413,
+    "rate_limited": 429,
+    "internal": 500,
+    "outcome_unknown": 502,
+    "upstream_auth": 502,
+    "upstream_error": 502,
+    "unavailable": 503,
+}
 
 
 def json_response(body: bytes, request_id: str, status: int = 200) -> web.Response:
@@ -20,18 +37,25 @@ def json_response(body: bytes, request_id: str, status: int = 200) -> web.Respon
     )
 
 
+def refusal_response(refusal: Refusal, body: bytes, request_id: str) -> web.Response:
+    response = json_response(body, request_id, _STATUSES.get(refusal.code, 409))
+    if response.status in (429, 503):
+        response.headers["Retry-After"] = str(max(1, math.ceil(refusal.retry_after_ms / 1000)))
+    return response
+
+
 def header_credential(request: web.BaseRequest, header: str) -> str:
     # Bytes that are not UTF-8 arrive as surrogates, which protobuf would refuse to carry.
     return strip_bearer(request.headers.get(header, "")).encode(errors="replace").decode()
 
 
-async def read_body(request: web.BaseRequest, admit: Callable[[], Awaitable[object]]) -> bytes:
+async def read_body(request: web.BaseRequest, admit: Callable[[], Awaitable[object]] | None = None) -> bytes:
     """`admit` checks the credential, and runs before more than 64 KiB is read."""
     declared, content = request.content_length, request.content
     if declared is not None and declared <= MAX_UNAUTHENTICATED_BYTES:
         if content.is_eof():
             return content.read_nowait()
-    else:
+    elif admit:
         await admit()
     if (declared or 0) > MAX_REQUEST_BYTES:
         raise _too_large()

@@ -51,6 +51,21 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     REASON_INTERNAL: _Reason.ValueType  # 19
     REASON_STALE_ELEMENT: _Reason.ValueType  # 20
     REASON_TIMEOUT: _Reason.ValueType  # 21
+    REASON_NO_CREDITS: _Reason.ValueType  # 22
+    """Mobilerun answered 402."""
+    REASON_CONVERSATION_GONE: _Reason.ValueType  # 23
+    """Mobilerun answered 410."""
+    REASON_TURN_RUNNING: _Reason.ValueType  # 24
+    REASON_PARALLEL_LIMIT: _Reason.ValueType  # 25
+    REASON_TURN_STOPPING: _Reason.ValueType  # 26
+    REASON_TITLE_MANAGED: _Reason.ValueType  # 27
+    REASON_ARCHIVE_BLOCKED: _Reason.ValueType  # 28
+    REASON_UPSTREAM_AUTH: _Reason.ValueType  # 29
+    """Mobilerun refused the tenant's key, not the caller's."""
+    REASON_UPSTREAM_ERROR: _Reason.ValueType  # 30
+    REASON_NOT_DELIVERED: _Reason.ValueType  # 31
+    """History shows that a message did not arrive."""
+    REASON_ALREADY_ANSWERED: _Reason.ValueType  # 32
 
 class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper):
     """Why something was refused or failed. Callers see the name in lower case, without its prefix."""
@@ -81,6 +96,21 @@ REASON_CONFLICT: Reason.ValueType  # 18
 REASON_INTERNAL: Reason.ValueType  # 19
 REASON_STALE_ELEMENT: Reason.ValueType  # 20
 REASON_TIMEOUT: Reason.ValueType  # 21
+REASON_NO_CREDITS: Reason.ValueType  # 22
+"""Mobilerun answered 402."""
+REASON_CONVERSATION_GONE: Reason.ValueType  # 23
+"""Mobilerun answered 410."""
+REASON_TURN_RUNNING: Reason.ValueType  # 24
+REASON_PARALLEL_LIMIT: Reason.ValueType  # 25
+REASON_TURN_STOPPING: Reason.ValueType  # 26
+REASON_TITLE_MANAGED: Reason.ValueType  # 27
+REASON_ARCHIVE_BLOCKED: Reason.ValueType  # 28
+REASON_UPSTREAM_AUTH: Reason.ValueType  # 29
+"""Mobilerun refused the tenant's key, not the caller's."""
+REASON_UPSTREAM_ERROR: Reason.ValueType  # 30
+REASON_NOT_DELIVERED: Reason.ValueType  # 31
+"""History shows that a message did not arrive."""
+REASON_ALREADY_ANSWERED: Reason.ValueType  # 32
 Global___Reason: _TypeAlias = Reason  # noqa: Y015
 
 @_typing.final

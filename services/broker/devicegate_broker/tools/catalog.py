@@ -5,8 +5,11 @@ from typing import Any
 
 import msgspec
 
-from devicegate.access import APPIUM_ADMIN
+from devicegate.access import APPIUM_ADMIN, ASSISTANT_USE
 from devicegate.broker.v1.broker_pb2 import GetCatalogResponse, Names, Tool
+from devicegate.settings import Tenant
+from devicegate_broker.assistant import definition as assistant
+from devicegate_broker.assistant.accounts import READING
 from devicegate_broker.farm.fleet import Fleet
 from devicegate_broker.tools import devices, sessions
 from devicegate_broker.tools.forwarding import HOST_TOOLS
@@ -26,7 +29,9 @@ class Catalog:
         members = [fleet.member(worker.name) for worker in settings.workers]
         # Both kinds take the same arguments. Where both have a tool, our own shorter description is used.
         offers = [m.offer for m in sorted(members, key=lambda m: m.described.kind != "appium") if m.offer]
-        definitions: dict[str, dict[str, Any]] = {d["name"]: d for d in (sessions.DEFINITION, devices.DEFINITION)}
+        definitions: dict[str, dict[str, Any]] = {
+            d["name"]: d for d in (sessions.DEFINITION, devices.DEFINITION, assistant.DEFINITION)
+        }
         own = set(definitions)
         for offer in offers:
             for definition in offer.tools:
@@ -48,6 +53,8 @@ class Catalog:
             )
             if name == SESSION_TOOL:
                 tool.required_scopes["attach"].CopyFrom(_ADMIN)
+            elif name == assistant.NAME:
+                tool.default_scopes.names.append(ASSISTANT_USE)
             elif name in HOST_TOOLS:
                 tool.required_scopes[""].CopyFrom(_ADMIN)
                 tool.default_scopes.CopyFrom(_ADMIN)
@@ -61,13 +68,20 @@ class Catalog:
             self.response.tools.append(tool)
         for tenant, workers in fleet.inventory.workers_of.items():
             offered = own.union(*(fleet.member(worker).tools for worker in workers))
-            if hidden := sorted(definitions.keys() - offered):
+            if hidden := sorted(definitions.keys() - offered) + _hidden_by_profile(settings.tenants[tenant]):
                 self.response.hidden[tenant].names.extend(hidden)
         self.response.version = hashlib.sha256(self.response.SerializeToString(deterministic=True)).hexdigest()
 
     def is_current(self, fleet: Fleet) -> bool:
         sources = _sources(fleet)
         return len(sources) == len(self._sources) and all(a is b for a, b in zip(sources, self._sources, strict=True))
+
+
+def _hidden_by_profile(tenant: Tenant) -> list[str]:
+    if not tenant.mobilerun.api_key_env:
+        return [assistant.NAME]
+    allowed = assistant.OPERATIONS if tenant.mobilerun.profile == "full" else READING
+    return [f"{assistant.NAME}:{operation}" for operation in assistant.OPERATIONS if operation not in allowed]
 
 
 def _sources(fleet: Fleet) -> list[object]:

@@ -9,9 +9,9 @@ import aiohttp
 from yarl import URL
 
 from devicegate import settings
+from devicegate.downloads import read_capped
 from devicegate.errors import StartupError
-from devicegate.limits import MAX_RESULT_BYTES, MIB
-from devicegate.refusal import Refusal
+from devicegate.limits import MAX_RESULT_BYTES
 from devicegate.settings.environment import secret_from
 from devicegate_broker.workers.interface import FateUnknown, NotSent
 
@@ -60,13 +60,7 @@ class WorkerHttp:
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS),
             ) as response:
-                chunks, size = [], 0
-                async for chunk in response.content.iter_any():
-                    chunks.append(chunk)
-                    size += len(chunk)
-                    if size > MAX_RESULT_BYTES:
-                        raise Refusal("too_large", f"The result is over {MAX_RESULT_BYTES // MIB} MiB. Ask for less.")
-                return Response(response.status, response.headers, b"".join(chunks))
+                return Response(response.status, response.headers, await read_capped(response, MAX_RESULT_BYTES))
         except aiohttp.ClientSSLError:
             raise NotSent(self._name, "its certificate is not trusted") from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):

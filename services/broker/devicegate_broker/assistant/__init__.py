@@ -1,0 +1,1 @@
+"""The Mobilerun assistant: conversations, their turns and their cards."""

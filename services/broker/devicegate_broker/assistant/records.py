@@ -1,0 +1,86 @@
+"""What the store holds about conversations, turns and cards, and how a turn is judged. It holds no message text."""
+
+from typing import Literal
+
+import msgspec
+
+from devicegate_broker.assistant.history import History, OpenCard
+from devicegate_broker.owners import Owner
+
+# How long history gets to show a message, or a turn's restart, that we cannot otherwise be sure of.
+DOUBT_SECONDS = 4.0
+
+Verdict = Literal["ended", "lost", "refused"]
+
+
+class Turn(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A turn that we follow. It is written before its message is sent, and so is also the intent to send."""
+
+    # Also the name of its quota hold.
+    id: str
+    # None for a turn that was started outside the gateway, or by an answer to a card.
+    sender: Owner | None = None
+    digest: str = ""
+    # The conversation as it was before, when it was idle.
+    prior_turn: str = ""
+    prior_outcome: str | None = None
+    prior_user_message: str = ""
+    seen_active: bool = False
+    # Mobilerun has given its final reply to the send.
+    replied: bool = False
+    # Since when no reply can come, so that only history can tell.
+    doubt_since: float = 0
+    # Set before the hold is released, and the turn is dropped after.
+    verdict: Verdict | None = None
+
+
+class Chat(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str
+    tenant: str
+    # None for a conversation that was made outside the gateway.
+    owner: Owner | None = None
+    turn: Turn | None = None
+    # The latest of our own sends that is over.
+    last: Turn | None = None
+    open_cards: tuple[str, ...] = ()
+    # History that was read before this moment is out of date.
+    changed_at: float = 0
+    # Someone is waiting until then, so the watcher keeps its quickest pace.
+    awaited_until: float = 0
+
+
+class Answer(msgspec.Struct, frozen=True):
+    digest: str
+    at: float
+    state: Literal["sending", "unsure", "accepted"]
+
+
+class Card(msgspec.Struct, frozen=True, omit_defaults=True):
+    card: OpenCard
+    chat: str
+    asker: Owner | None
+    opened_at: float
+    closed: bool = False
+    # It has been shown to a caller who cannot approve it, so their waits now wait for a person.
+    referred: bool = False
+    answer: Answer | None = None
+
+
+def arrived(turn: Turn, history: History) -> bool:
+    """The conversation was idle before the send, so any movement since is taken as our message."""
+    moved = history.turn_id != turn.prior_turn or history.last_user_id != turn.prior_user_message
+    return turn.replied or turn.seen_active or history.active or moved
+
+
+def judge(turn: Turn, history: History) -> Verdict | None:
+    """None while the turn may still be running, or about to."""
+    if history.active:
+        return None
+    if turn.replied or turn.seen_active:
+        return "ended"
+    resumed = turn.sender is None and history.outcome != turn.prior_outcome
+    if history.turn and history.turn["outcome"] and (history.turn_id != turn.prior_turn or resumed):
+        return "ended"
+    if turn.doubt_since and history.read_at > turn.doubt_since + DOUBT_SECONDS:
+        return "ended" if arrived(turn, history) else "lost"
+    return None

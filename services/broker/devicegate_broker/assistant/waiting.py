@@ -1,0 +1,33 @@
+"""Holds a caller until a conversation has something for them. It reads the store, and never polls Mobilerun."""
+
+import time
+from collections.abc import Callable
+
+from devicegate.tasks import wait_event
+from devicegate_broker.assistant.chats import Chats
+from devicegate_broker.assistant.records import Chat
+
+# So that an agent that waits again and again costs one write, not one each time.
+_AWAITED_MARGIN_SECONDS = 15
+
+
+class Waiting:
+    def __init__(self, chats: Chats) -> None:
+        self._chats = chats
+        self._stopping = False
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._chats.wake_all()
+
+    async def until(self, chat: Chat, done: Callable[[Chat], object], deadline: float) -> Chat:
+        with self._chats.listening(chat.id) as changed:
+            while True:
+                changed.clear()
+                chat = await self._chats.latest(chat)
+                left = deadline - time.monotonic()
+                if done(chat) or left <= 0 or self._stopping:
+                    return chat
+                if chat.awaited_until < time.time() + left:
+                    await self._chats.update(chat, awaited_until=time.time() + left + _AWAITED_MARGIN_SECONDS)
+                await wait_event(changed, deadline - time.monotonic())

@@ -1,0 +1,32 @@
+"""The management operations: their arguments, and the scopes that AuthZ checks. Roles are checked where they run."""
+
+from typing import Any, NamedTuple
+
+from devicegate.access import ASSISTANT_APPROVE
+from devicegate.authz.v1.authz_pb2 import CheckRequest, Scopes
+from devicegate_edge.convert import Converter, compile_arguments
+
+
+class Operation(NamedTuple):
+    name: str
+    convert: Converter
+    check: CheckRequest
+
+
+def _operation(name: str, needs: dict[str, Any], may: dict[str, Any], scope: str = "") -> Operation:
+    convert = compile_arguments({"properties": needs | may, "required": list(needs)}, {})
+    check = CheckRequest(action=f"manage/{name}", required_scopes=filter(None, [scope]), default_scopes=Scopes())
+    return Operation(name, convert, check)
+
+
+_NAME = {"type": "string", "minLength": 1, "maxLength": 256}
+_ID = {"id": _NAME}
+
+OPERATIONS = {
+    operation.name: operation
+    for operation in (
+        _operation("approvals.list", {}, {}, ASSISTANT_APPROVE),
+        _operation("approvals.approve", _ID, {}, ASSISTANT_APPROVE),
+        _operation("approvals.reject", _ID, {}, ASSISTANT_APPROVE),
+    )
+}
