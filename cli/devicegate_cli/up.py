@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import secrets
+import shlex
 import signal
 import socket
 import sys
@@ -63,15 +64,21 @@ async def _up(options: Options) -> None:
         if options.sandbox:
             from devicegate_cli.sandbox.setup import start_sandbox
 
-            keys, simulated = await start_sandbox(options.state_dir, exits)
-            additions |= simulated
+            sandbox = await start_sandbox(options.state_dir, exits)
+            keys = sandbox.keys
+            additions |= sandbox.additions
         current = load(options.config, {**os.environ, ADDITIONS: json.dumps(additions)})
+        inherited = dict(os.environ)
+        if options.sandbox:
+            if real := sandbox.leave_out_real_keys(current, inherited):
+                click.echo(f"The sandbox's Mobilerun is simulated, so these keys are left out: {', '.join(real)}.")
+            inherited = {name: value for name, value in inherited.items() if name not in real} | sandbox.variables
         if options.appium_mcp is not None:
             worker = await _start_appium_mcp(options, upstream_port, children, exits)
             additions["workers!"] = [worker]
 
         environment = {EDGE_TOKEN: secrets.token_hex(32), BROKER_TOKEN: secrets.token_hex(32)}
-        environment = {**os.environ, **environment, ADDITIONS: json.dumps(additions), SUPERVISED: "1"}
+        environment = {**inherited, **environment, ADDITIONS: json.dumps(additions), SUPERVISED: "1"}
         config = [f"--config={options.config}"] if options.config else []
         mode = "--gateway" if options.header_only else "--httpStream"
         for name, flags in {
@@ -144,12 +151,29 @@ async def _until_listening(host: str, port: int, children: list[Child]) -> None:
         await asyncio.sleep(0.02)
 
 
+def _assistant_tour(base: str, person_key: str) -> list[str]:
+    program = [sys.executable, "-m", "devicegate_cli"] if sys.argv[0].endswith(".py") else [sys.argv[0]]
+    approvals, access = shlex.join([*program, "approvals"]), shlex.join(["--url", base, "--key", person_key])
+    return [
+        "To try the simulated assistant, have your agent call the tool `assistant`:",
+        '  1. {"operation":"create_session","title":"Dinner"}',
+        '  2. {"operation":"send_message","sessionId":"<id>","message":"Book a table"}',
+        '  3. {"operation":"answer_question","questionId":"<questionId>","answers":[[{"label":"Friday"}]]}',
+        '  4. {"operation":"get_messages","sessionId":"<id>","waitSeconds":5}',
+        "It now needs an approval, which only a person can give. In another terminal, in this folder:",
+        f"  5. {approvals} list {access}",
+        f"  6. {approvals} approve <permissionId> {access}",
+        "Repeat step 4 for the outcome. Words in a message steer it: #question #approval #slow #error #stillborn.",
+    ]
+
+
 def _welcome(options: Options, current: settings.Settings, base: str, authz: str, keys: dict[str, str]) -> None:
     url = (current.public_url or base).rstrip("/") + options.endpoint
     lines = ["devicegate is ready.", f"  MCP     {url}", f"  Health  {base}/health", f"  AuthZ   {authz} (gRPC)"]
     if keys:
         lines += ["", "This is a sandbox: everything behind the gateway is simulated. Its keys:"]
         lines += [f"  {holder:<24}{key}" for holder, key in keys.items()]
+        lines += ["", *_assistant_tour(base, keys["acme admin"])]
     header = current.auth.gateway_header.title()
     server = {"type": "http", "url": url, "headers": {header: f"Bearer {next(iter(keys.values()), '<your key>')}"}}
     lines += [

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 from urllib.parse import quote
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
@@ -10,6 +11,7 @@ from yarl import URL
 
 from devicegate.downloads import read_capped
 from devicegate.limits import MAX_RESULT_BYTES
+from devicegate.network import is_loopback
 from devicegate_broker.assistant import errors
 from devicegate_broker.assistant.errors import MobilerunError
 from devicegate_broker.assistant.history import History, Json, curate, objects
@@ -29,10 +31,17 @@ def _segment(text: str) -> str:
     return quote(text, safe="")
 
 
+def _proxy_for(url: URL) -> str | None:
+    """Not aiohttp's `trust_env`, which reads .netrc on every request and sends even loopback to the proxy."""
+    host = url.host or ""
+    return None if is_loopback(host) or proxy_bypass(host) else getproxies().get(url.scheme)
+
+
 class Account:
     def __init__(self, http: aiohttp.ClientSession, base_url: str, key: str) -> None:
         self._http = http
         self._base = str(URL(base_url)).rstrip("/") + "/assistant/chat"
+        self._proxy = _proxy_for(URL(base_url))
         self._key = key
         self._paged = True
         # Set by Retry-After. It holds back every poll of the account, not only the one that was told.
@@ -106,6 +115,7 @@ class Account:
                 URL(self._base + path, encoded=True),
                 data=None if body is None else msgspec.json.encode(body),
                 headers=headers,
+                proxy=self._proxy,
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=5),
             ) as response:

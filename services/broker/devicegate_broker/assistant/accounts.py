@@ -12,10 +12,11 @@ READING = ("list_sessions", "get_messages")
 
 class Accounts:
     def __init__(self, settings: Settings) -> None:
+        # A missing key must stop the start before there is a session to close.
         self._keys(settings)
         # A send that met a closing idle connection would have an unknown fate, so none stays idle for long.
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=3)
-        self._http = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(), trust_env=True)
+        self._http = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
         self._by_key: dict[tuple[str, str], Account] = {}
         self.configure(settings)
 

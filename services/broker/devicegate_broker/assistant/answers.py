@@ -24,7 +24,7 @@ def _checked(where: str, question: Json, selections: list[Json]) -> list[Json]:
     by_spelling = {label.strip().casefold(): label for label in labels}
     checked = []
     for selection in selections:
-        label, custom = selection.get("label"), selection.get("custom")
+        label, custom = (selection[name] if selection.get(name, "").strip() else "" for name in ("label", "custom"))
         if not label and not custom:
             raise Refusal("invalid_argument", f"{where} needs {{label}}, {{custom}} or both in each selection.")
         if custom and question.get("custom") is False:
