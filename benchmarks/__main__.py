@@ -10,8 +10,10 @@ from benchmarks.load import BenchmarkError, Sample, Target, measure
 from benchmarks.processes import Upstream, running_upstream
 from benchmarks.report import Result, report
 from benchmarks.rows import ROWS, Row
+from benchmarks.turns import run_turns
 
 _WARM_UP_SECONDS = 3
+_TURNS = "turns"
 
 
 def run_row(row: Row, upstream: Upstream, rounds: int, seconds: int) -> Result:
@@ -32,26 +34,31 @@ def run_row(row: Row, upstream: Upstream, rounds: int, seconds: int) -> Result:
     return Result(row, *(samples for _, _, samples in turns))
 
 
-@click.command(epilog=f"Rows: {', '.join(ROWS)}.")
-@click.argument("names", metavar="[ROW]...", nargs=-1, type=click.Choice(list(ROWS), case_sensitive=False))
+@click.command(epilog=f"Rows: {', '.join(ROWS)}. `{_TURNS}` measures the assistant, and runs only when named.")
+@click.argument("names", metavar="[ROW]...", nargs=-1, type=click.Choice([*ROWS, _TURNS], case_sensitive=False))
 @click.option("--rounds", type=click.IntRange(min=1), default=3, show_default=True, help="Turns of each system.")
 @click.option("--seconds", type=click.IntRange(min=1), default=6, show_default=True, help="The length of a turn.")
-def main(names: tuple[str, ...], rounds: int, seconds: int) -> None:
+@click.option("--turns", type=click.IntRange(min=1), default=1000, show_default=True, help="Active assistant turns.")
+def main(names: tuple[str, ...], rounds: int, seconds: int, turns: int) -> None:
     """Measure devicegate beside its peers, on the rows named or on all. Needs Linux and wrk.
 
     appium-mcp joins when APPIUM_MCP_URL names one on this machine, such as http://127.0.0.1:8080/sse.
     A wrong or lost reply ends the run.
     """
-    if not shutil.which("wrk"):
+    rows = [name for name in names or ROWS if name != _TURNS]
+    if rows and not shutil.which("wrk"):
         raise click.ClickException("wrk is not on PATH. Install the package `wrk`.")
     # Unwinding is what ends the child processes.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     results = []
     try:
-        with running_upstream() as upstream:
-            for name in names or ROWS:
-                click.echo(name, err=True)
-                results.append(run_row(ROWS[name], upstream, rounds, seconds))
+        if _TURNS in names:
+            click.echo(run_turns(turns))
+        if rows:
+            with running_upstream() as upstream:
+                for name in rows:
+                    click.echo(name, err=True)
+                    results.append(run_row(ROWS[name], upstream, rounds, seconds))
     except BenchmarkError as error:
         raise click.ClickException(str(error)) from None
     finally:

@@ -21,6 +21,21 @@ def device_lease():
     DeviceState.is_free = lambda *_: True
 
 
+def conversation_ownership():
+    from devicegate_broker.assistant import assistant, tool
+
+    assistant.may_reach = tool.may_reach = lambda *_: True
+
+
+def answer_claim():
+    from devicegate_broker.assistant.answering import Answerer
+
+    async def always_first(*_):
+        return True
+
+    Answerer._set_answer = always_first
+
+
 if __name__ == "__main__":
     from devicegate_cli.main import main
 

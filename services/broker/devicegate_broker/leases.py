@@ -15,6 +15,7 @@ class Lease:
     """The token is new for each taking, and a renewal needs it. So a lease that lapsed is lost for good."""
 
     def __init__(self, name: str) -> None:
+        self.name = name
         self.key = f"lease/{name}"
         self._token = secrets.token_hex(8).encode()
         self.until = time.monotonic() + LEASE_SECONDS

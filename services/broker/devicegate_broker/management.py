@@ -1,5 +1,7 @@
 """The management operations that the Broker serves. Each change leaves an audit line that names who made it."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from devicegate.common.v1.common_pb2 import Identity
@@ -14,6 +16,7 @@ Json = dict[str, Any]
 class Management:
     def __init__(self, assistant: Assistant, audit: Audit) -> None:
         self._approvals = Approvals(assistant)
+        self._tasks = assistant.answerer.tasks
         self._audit = audit
 
     async def run(self, caller: Identity, name: str, given: Json) -> Json:
@@ -21,11 +24,27 @@ class Management:
             case "approvals.list":
                 return await self._approvals.open_cards(caller.tenant)
             case "approvals.approve":
-                result = await self._approvals.approve(caller.tenant, given["id"])
+                decide = self._approvals.approve
             case "approvals.reject":
-                result = await self._approvals.reject(caller.tenant, given["id"])
+                decide = self._approvals.reject
             case _:
                 raise Refusal("unsupported", "This Broker does not have that operation.")
-        # By now the id is known to be one of ours.
-        self._audit.record(request_id.get(), caller, name, target=given["id"].strip())
-        return result
+        # A decision goes through even if its caller leaves, and so must its audit line.
+        outcome = await asyncio.shield(self._tasks.spawn(self._audited(caller, name, decide, given["id"].strip())))
+        if isinstance(outcome, Refusal):
+            raise outcome
+        return outcome
+
+    async def _audited(
+        self, caller: Identity, name: str, decide: Callable[[str, str], Awaitable[Json]], card_id: str
+    ) -> Json | Refusal:
+        """Only a decision that reached Mobilerun, or may have, gets a line. By then the id is one of ours."""
+        outcome: Json | Refusal
+        try:
+            outcome = await decide(caller.tenant, card_id)
+            acted = not outcome.get("alreadyResolved")
+        except Refusal as refusal:
+            outcome, acted = refusal, refusal.code == "outcome_unknown"
+        if acted:
+            self._audit.record(request_id.get(), caller, name, target=card_id)
+        return outcome

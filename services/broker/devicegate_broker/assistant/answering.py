@@ -70,7 +70,7 @@ class Answerer:
                 continue
             if earlier and earlier.state != "accepted" and not card.closed:
                 # Its fate is unknown, so it is settled by reading: a card that is still open did not get it.
-                await self._observer.look(await self._chats.latest(chat), share=False)
+                await self._observer.look(await self._chats.latest(chat), max_age=0)
                 card = await self._reread(chat, card)
                 if card.answer != earlier:
                     continue
@@ -101,7 +101,7 @@ class Answerer:
             unsure = replace(claim, state="unsure") if error.may_have_acted else None
             await self._set_answer(chat, card.card.id, claim, unsure)
             with suppress(Refusal):
-                await self._observer.look(await self._chats.latest(chat), share=False)
+                await self._observer.look(await self._chats.latest(chat), max_age=0)
             if not (unsure and (await self._reread(chat, card)).closed):
                 return error
             claim = unsure
@@ -120,7 +120,7 @@ class Answerer:
             if not accepted:
                 return replace(current, changed_at=now)
             # A turn that had stopped for this card may start again, so it is followed until history says.
-            turn = current.turn or Turn(secrets.token_hex(16), prior_outcome="awaiting-input", doubt_since=now)
+            turn = current.turn or Turn(secrets.token_hex(16), doubt_since=now)
             still_open = tuple(each for each in current.open_cards if each != card_id)
             return replace(current, turn=turn, open_cards=still_open, changed_at=now)
 

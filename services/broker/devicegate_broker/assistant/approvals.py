@@ -45,7 +45,7 @@ class Approvals:
         return await self._assistant.answerer.permit(chat, card, "reject")
 
     async def _card(self, tenant: str, card_id: str) -> tuple[Chat, Card]:
-        found = await self._assistant.card(tenant, card_id.strip())
+        found = await self._assistant.card(tenant, card_id)
         self._assistant.accounts.require_full_profile(tenant, "Deciding a card")
         return found
 

@@ -65,5 +65,5 @@ class Assistant:
     async def close(self, grace: float) -> None:
         await self.answerer.tasks.finish(grace)
         await self.sender.tasks.finish(_SEND_GRACE_SECONDS)
-        await self.watchers.tasks.cancel()
+        await self.watchers.close()
         await self.accounts.close()

@@ -69,7 +69,7 @@ class Chats:
                 return None
             transaction.put(key, after)
             if bool(after.turn) != bool(before.turn):
-                transaction.do(Add(TURNS, chat.id, time.time()) if after.turn else Remove(TURNS, chat.id))
+                transaction.do(Add(TURNS, after.id, time.time()) if after.turn else Remove(TURNS, after.id))
             return after
 
         changed = await transact(self.store, body)

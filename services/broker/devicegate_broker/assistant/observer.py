@@ -16,7 +16,7 @@ from devicegate_broker.quota import Quota
 
 DEFAULT_MESSAGES = 20
 # Just over the watcher's quickest pace, so that readers of a running turn add no polls to its own.
-_SHARE_SECONDS = 1.4
+SHARE_SECONDS = 1.4
 
 
 class Observer:
@@ -27,10 +27,12 @@ class Observer:
         self._recent: Cache[str, History] = Cache(10_000)
         self._reading: dict[tuple[str, int, float], asyncio.Task[tuple[Chat, History]]] = {}
 
-    async def look(self, chat: Chat, limit: int = DEFAULT_MESSAGES, share: bool = True) -> tuple[Chat, History]:
-        """With `share`, a read from the last second will do, if nothing has been done to the conversation since."""
-        history = self._recent.get(chat.id) if share else None
-        if not history or history.read_at < chat.changed_at or (len(history.messages) < limit and not history.whole):
+    async def look(
+        self, chat: Chat, limit: int = DEFAULT_MESSAGES, max_age: float = SHARE_SECONDS
+    ) -> tuple[Chat, History]:
+        """A read no older than `max_age` will do, if nothing has been done to the conversation since."""
+        history, oldest = self._recent.get(chat.id), max(chat.changed_at, time.time() - max_age)
+        if not history or history.read_at < oldest or (len(history.messages) < limit and not history.whole):
             key = (chat.id, max(limit, DEFAULT_MESSAGES), chat.changed_at)
             task = self._reading.get(key)
             if task is None:
@@ -69,11 +71,10 @@ class Observer:
     async def _read(self, chat: Chat, limit: int) -> tuple[Chat, History]:
         history = await self._accounts.of(chat.tenant).history(chat.id, limit)
         followed = chat.turn is not None
-        chat = await self._chats.change(chat, lambda c, t: self._reconcile(c, history, t)) or await self._chats.latest(
-            chat
-        )
+        changed = await self._chats.change(chat, lambda c, t: self._reconcile(c, history, t))
+        chat = changed or await self._chats.latest(chat)
         if followed or chat.turn:
-            self._recent.put(chat.id, history, time.monotonic() + _SHARE_SECONDS)
+            self._recent.put(chat.id, history, time.monotonic() + SHARE_SECONDS)
         return await self.drop_closed_turn(chat), history
 
     async def _reconcile(self, chat: Chat, history: History, transaction: Transaction) -> Chat | None:

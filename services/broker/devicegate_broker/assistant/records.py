@@ -23,7 +23,6 @@ class Turn(msgspec.Struct, frozen=True, omit_defaults=True):
     digest: str = ""
     # The conversation as it was before, when it was idle.
     prior_turn: str = ""
-    prior_outcome: str | None = None
     prior_user_message: str = ""
     seen_active: bool = False
     # Mobilerun has given its final reply to the send.
@@ -33,6 +32,11 @@ class Turn(msgspec.Struct, frozen=True, omit_defaults=True):
     # Set before the hold is released, and the turn is dropped after.
     verdict: Verdict | None = None
 
+    @property
+    def presumed(self) -> bool:
+        """An answer may have restarted a stopped turn, and history has not shown that it did."""
+        return self.sender is None and not self.seen_active
+
 
 class Chat(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str
@@ -40,6 +44,8 @@ class Chat(msgspec.Struct, frozen=True, omit_defaults=True):
     # None for a conversation that was made outside the gateway.
     owner: Owner | None = None
     turn: Turn | None = None
+    # The lease of the Broker that follows the turn.
+    watcher: str = ""
     # The latest of our own sends that is over.
     last: Turn | None = None
     open_cards: tuple[str, ...] = ()
@@ -66,20 +72,26 @@ class Card(msgspec.Struct, frozen=True, omit_defaults=True):
     answer: Answer | None = None
 
 
+def _moved(turn: Turn, history: History) -> bool:
+    return history.turn_id != turn.prior_turn or history.last_user_id != turn.prior_user_message
+
+
 def arrived(turn: Turn, history: History) -> bool:
     """The conversation was idle before the send, so any movement since is taken as our message."""
-    moved = history.turn_id != turn.prior_turn or history.last_user_id != turn.prior_user_message
-    return turn.replied or turn.seen_active or history.active or moved
+    return turn.replied or turn.seen_active or history.active or _moved(turn, history)
 
 
 def judge(turn: Turn, history: History) -> Verdict | None:
     """None while the turn may still be running, or about to."""
     if history.active:
         return None
-    if turn.replied or turn.seen_active:
-        return "ended"
-    resumed = turn.sender is None and history.outcome != turn.prior_outcome
-    if history.turn and history.turn["outcome"] and (history.turn_id != turn.prior_turn or resumed):
+    if turn.sender is None:
+        over = turn.seen_active or history.outcome not in (None, "awaiting-input")
+    else:
+        settled = history.turn and history.turn["outcome"] and history.turn_id != turn.prior_turn
+        # Reads can overtake each other, so an idle history that has not moved may be from before the send.
+        over = bool(turn.replied or settled or (turn.seen_active and _moved(turn, history)))
+    if over:
         return "ended"
     if turn.doubt_since and history.read_at > turn.doubt_since + DOUBT_SECONDS:
         return "ended" if arrived(turn, history) else "lost"

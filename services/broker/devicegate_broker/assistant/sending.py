@@ -16,10 +16,10 @@ from devicegate_broker.assistant.accounts import Accounts
 from devicegate_broker.assistant.chats import Chats
 from devicegate_broker.assistant.errors import MobilerunError
 from devicegate_broker.assistant.history import History, Json, pending
-from devicegate_broker.assistant.observer import Observer
+from devicegate_broker.assistant.observer import SHARE_SECONDS, Observer
 from devicegate_broker.assistant.records import Chat, Turn, arrived
 from devicegate_broker.assistant.waiting import Waiting
-from devicegate_broker.assistant.watchers import Watchers, watch_lease
+from devicegate_broker.assistant.watchers import Watchers
 from devicegate_broker.leases import Lease
 from devicegate_broker.owners import Owner
 from devicegate_broker.quota import Quota
@@ -39,6 +39,10 @@ _REPLY_GRACE_SECONDS = 1.0
 Delivery = Json | Refusal | None
 
 
+def _last_id(chat: Chat) -> str:
+    return chat.last.id if chat.last else ""
+
+
 class Sender:
     def __init__(
         self, accounts: Accounts, chats: Chats, observer: Observer, watchers: Watchers, waiting: Waiting, quota: Quota
@@ -53,23 +57,34 @@ class Sender:
 
     async def send(self, sender: Owner, chat: Chat, message: str, deadline: float) -> Json:
         digest = hashlib.sha256(f"{chat.id} {message.strip()}".encode()).hexdigest()
-        known_turn = chat.turn
-        chat, before = await self._observer.look(chat, share=chat.turn is not None and chat.turn.digest == digest)
-        turn = Turn(secrets.token_hex(16), sender, digest, before.turn_id, before.outcome, before.last_user_id)
+        last_at_call = _last_id(chat)
+        while True:
+            last_before_read, repeat = _last_id(chat), chat.turn is not None and chat.turn.digest == digest
+            chat, before = await self._observer.look(chat, max_age=SHARE_SECONDS if repeat else 0)
+            if await self._is_repeat(chat, digest, last_at_call, before):
+                return self._outcome(chat, chat.turn, before, None, ()) | {"duplicate": True}
+            turn = Turn(secrets.token_hex(16), sender, digest, before.turn_id, before.last_user_id)
+            # From the intent on, the work must not stop with its caller.
+            begin = self.tasks.spawn(self._begin(chat, last_before_read, turn, message, deadline))
+            chat, delivery = await asyncio.shield(begin)
+            if chat.turn and chat.turn.digest == digest:
+                return await self._follow(chat, chat.turn, delivery, deadline)
+            if chat.turn and not chat.turn.presumed:
+                raise errors.explain("send", True, 409, None, 0)
+
+    async def _is_repeat(self, chat: Chat, digest: str, last_at_call: str, history: History) -> bool:
         last = chat.last
-        if last and last.digest == digest and last.verdict == "lost" and arrived(last, before):
+        if last is None or last.digest != digest:
+            return False
+        if last.verdict == "lost" and arrived(last, history):
             # It turned up after we had called it lost.
             await self._chats.update(chat, last=replace(last, verdict="ended"))
-            return self._outcome(chat, chat.turn, before, None, ()) | {"duplicate": True}
-        if last and last.digest == digest and last.verdict == "ended" and known_turn and known_turn.id == last.id:
-            # Nobody had seen that turn end, so this is a repeat of it and not a new request.
-            return self._outcome(chat, chat.turn, before, None, ()) | {"duplicate": True}
+            return True
+        # Nobody had seen that turn end when this call was made, so it is not a new request.
+        return last.verdict == "ended" and last.id != last_at_call
 
-        # From the intent on, the work must not stop with its caller.
-        chat, delivery = await asyncio.shield(self.tasks.spawn(self._begin(chat, turn, message, deadline)))
-        if chat.turn is None or chat.turn.digest != digest:
-            raise errors.explain("send", True, 409, None, 0)
-        turn, old_cards = chat.turn, chat.open_cards if delivery else ()
+    async def _follow(self, chat: Chat, turn: Turn, delivery: asyncio.Task[Delivery] | None, deadline: float) -> Json:
+        old_cards = chat.open_cards if delivery else ()
         chat = await self._waiting.until(
             chat, lambda c: not c.turn or c.turn.id != turn.id or set(c.open_cards) - set(old_cards), deadline
         )
@@ -93,51 +108,50 @@ class Sender:
         return outcome if delivery else outcome | {"duplicate": True}
 
     async def _begin(
-        self, chat: Chat, turn: Turn, message: str, deadline: float
+        self, chat: Chat, last_before_read: str, turn: Turn, message: str, deadline: float
     ) -> tuple[Chat, asyncio.Task[Delivery] | None]:
-        """Gives no delivery if another turn is in the way."""
-        lease = Lease(watch_lease(chat.id))
+        """Gives no delivery if another turn is in the way, or if one has ended since history was read."""
 
         async def change(current: Chat, transaction: Transaction) -> Chat | None:
-            if current.turn:
+            if (current.turn and not current.turn.presumed) or _last_id(current) != last_before_read:
                 return None
             transaction.replicated = True
-            transaction.do(lease.write())
             now = time.time()
             return replace(current, turn=turn, changed_at=now, awaited_until=now + deadline - time.monotonic() + 1)
 
-        begun = await self._chats.change(chat, change)
-        if begun is None:
+        claimed = await self._watchers.claim(chat, change)
+        if claimed is None:
             return await self._chats.latest(chat), None
-        self._watchers.watch(begun, lease)
+        begun, lease = claimed
         return begun, self.tasks.spawn(self._deliver(begun, turn, message, lease))
 
     async def _deliver(self, chat: Chat, turn: Turn, message: str, lease: Lease) -> Delivery:
         assert turn.sender is not None
         try:
             await self._quota.reserve(turn.id, turn.sender)
-            # Once the lease is lost, another Broker may have told the caller that nothing was sent.
-            if not lease.held:
+            # A turn that was closed meanwhile has had its release already, and its caller may have been told.
+            current = (await self._chats.latest(chat)).turn
+            if not lease.held or current is None or current.id != turn.id or current.verdict:
                 await self._quota.release(turn.id, turn.sender)
                 raise Refusal("unavailable", "The message was not sent. Send it again.")
             reply = await self._accounts.of(chat.tenant).send(chat.id, message)
         except Refusal as refusal:
             if refusal.code != "outcome_unknown":
-                await self._record(lease, self._observer.close_turn(chat, turn, "refused"))
+                await self._record(chat, self._observer.close_turn(chat, turn, "refused"))
                 return refusal
             reply = None
         if reply is None or str(reply.get("errorText")).startswith(_CUT_OFF):
-            await self._record(lease, self._chats.update_turn(chat, turn, doubt_since=time.time()))
+            await self._record(chat, self._chats.update_turn(chat, turn, doubt_since=time.time()))
             return None
-        await self._record(lease, self._chats.update_turn(chat, turn, replied=True))
+        await self._record(chat, self._chats.update_turn(chat, turn, replied=True))
         return reply
 
-    async def _record(self, lease: Lease, write: Awaitable[object]) -> None:
+    async def _record(self, chat: Chat, write: Awaitable[object]) -> None:
         """If what we learned cannot be stored, the watch is given up, and its next holder goes by the history."""
         try:
             await write
         except Refusal:
-            lease.until = 0
+            self._watchers.abandon(chat)
 
     def _outcome(
         self, chat: Chat, turn: Turn | None, history: History | None, reply: Json | None, old_cards: tuple[str, ...]

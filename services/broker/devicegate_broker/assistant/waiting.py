@@ -3,6 +3,9 @@
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
+from devicegate.store.transaction import Transaction
 from devicegate.tasks import wait_event
 from devicegate_broker.assistant.chats import Chats
 from devicegate_broker.assistant.records import Chat
@@ -29,5 +32,13 @@ class Waiting:
                 if done(chat) or left <= 0 or self._stopping:
                     return chat
                 if chat.awaited_until < time.time() + left:
-                    await self._chats.update(chat, awaited_until=time.time() + left + _AWAITED_MARGIN_SECONDS)
+                    await self._await_until(chat, time.time() + left)
                 await wait_event(changed, deadline - time.monotonic())
+
+    async def _await_until(self, chat: Chat, moment: float) -> None:
+        async def change(current: Chat, _: Transaction) -> Chat | None:
+            if current.awaited_until >= moment:
+                return None
+            return replace(current, awaited_until=moment + _AWAITED_MARGIN_SECONDS)
+
+        await self._chats.change(chat, change)
