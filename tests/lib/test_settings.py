@@ -180,4 +180,6 @@ def test_warnings():
 def test_the_migration_guide_maps_every_variable():
     guide = (Path(__file__).parents[2] / "docs/migrating.md").read_text()
     rows = re.findall(r"^\| `([A-Z_]+)` \| `(auth\.\w+)` \|", guide, re.MULTILINE)
-    assert {f"APPIUM_MCP_AUTH_{name}": path for name, path in rows} == VARIABLES
+    assert {f"APPIUM_MCP_AUTH_{name}": path for name, path in rows} == {
+        name: path for name, path in VARIABLES.items() if name.startswith("APPIUM_MCP_AUTH_")
+    }

@@ -7,7 +7,9 @@ from devicegate.authz.v1.authz_pb2 import Hold as HoldName
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.refusal import Refusal
 from devicegate.settings import Settings
-from devicegate.store import Hold, Remove, Room, Step, Store
+from devicegate.store import Expect, Hold, Put, Remove, Room, Step, Store
+
+_RELEASED_MS = 15 * 60 * 1000
 
 
 class Quotas:
@@ -25,7 +27,9 @@ class Quotas:
         # Holds are kept even without a limit, so that one set later counts what is already held.
         steps: list[Step] = [Room(name, member, limit) for name, limit in limits.items() if limit]
         steps += [Hold(name, member, ttl_ms) for name in limits]
-        full = await self._store.commit(steps, replicated=True)
+        full = await self._store.commit([Expect(f"released/{member}", None), *steps], replicated=True)
+        if isinstance(full, Expect):
+            raise Refusal("unavailable", "The quota hold was given up before it was taken. Try again.")
         if isinstance(full, Room):
             whose = "You are" if full.name == of_subject else f"The tenant '{owner.tenant}' is"
             raise Refusal(
@@ -33,9 +37,11 @@ class Quotas:
                 f"{whose} at the limit of {full.limit} {hold.resource} at once. Try again when one has ended.",
             )
 
-    async def release(self, holder: str, hold: HoldName, owner: Identity) -> None:
+    async def release(self, holder: str, hold: HoldName, owner: Identity, for_good: bool = False) -> None:
+        """`for_good` is for holds that never lapse: a reservation that timed out must not land after its release."""
         member, *sets = _names(holder, hold, owner)
-        await self._store.commit([Remove(name, member) for name in sets])
+        mark = [Put(f"released/{member}", b"1", _RELEASED_MS)] if for_good else []
+        await self._store.commit([*mark, *(Remove(name, member) for name in sets)])
 
 
 def _names(holder: str, hold: HoldName, owner: Identity) -> tuple[str, str, str]:

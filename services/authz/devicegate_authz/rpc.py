@@ -73,7 +73,7 @@ class AuthzRpc(AuthzServiceServicer):
     async def ReleaseQuota(self, request: pb.ReleaseQuotaRequest, context: Context) -> pb.ReleaseQuotaResponse:
         service = await self._service(context)
         try:
-            await self._quotas.release(service, request.hold, request.owner)
+            await self._quotas.release(service, request.hold, request.owner, for_good=service == "broker")
         except Refusal as refusal:
             return pb.ReleaseQuotaResponse(refusal=refusal.to_proto())
         return pb.ReleaseQuotaResponse()

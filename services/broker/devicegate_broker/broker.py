@@ -22,7 +22,7 @@ _decode_arguments = msgspec.json.Decoder(Arguments).decode
 
 class Broker:
     def __init__(self, farm: Farm, assistant: Assistant, audit: Audit) -> None:
-        self._assistant = AssistantTool(assistant, audit)
+        self._assistant = AssistantTool(assistant)
         self._management = Management(assistant, audit)
         self._farm = farm
         self._sessions = SessionTool(farm)

@@ -31,7 +31,7 @@ async def start(service: Service, host: str, port: int, state_dir: Path) -> None
     farm = Farm(settings, store, leases, Quota(authz, "sessions"))
     exits.push_async_callback(farm.close, GRACE_SECONDS)
     exits.push_async_callback(farm.hand_over)
-    assistant = Assistant(settings, store, leases, Quota(authz, "turns"))
+    assistant = Assistant(settings, store, leases, Quota(authz, "turns"), service.audit)
     exits.push_async_callback(assistant.close, GRACE_SECONDS)
     exits.push_async_callback(assistant.hand_over)
     await farm.fleet.first_checks(within=5)

@@ -9,6 +9,8 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
+from devicegate.common.v1.common_pb2 import Identity
+from devicegate.logs import Audit, request_id
 from devicegate.refusal import Refusal
 from devicegate.store.transaction import Transaction
 from devicegate.tasks import Tasks
@@ -27,23 +29,24 @@ _RECHECK_SECONDS = 0.1
 
 
 class Answerer:
-    def __init__(self, accounts: Accounts, chats: Chats, observer: Observer) -> None:
+    def __init__(self, accounts: Accounts, chats: Chats, observer: Observer, audit: Audit) -> None:
+        self._audit = audit
         self._accounts = accounts
         self._chats = chats
         self._observer = observer
         self.tasks = Tasks()
 
-    async def permit(self, chat: Chat, card: Card, response: str) -> Json:
-        return await self._answer(chat, card, "/permission", {"permissionId": card.card.id, "response": response})
+    async def permit(self, by: Identity, chat: Chat, card: Card, response: str) -> Json:
+        return await self._answer(by, chat, card, "/permission", {"permissionId": card.card.id, "response": response})
 
-    async def reply(self, chat: Chat, card: Card, answers: list[list[Json]]) -> Json:
+    async def reply(self, by: Identity, chat: Chat, card: Card, answers: list[list[Json]]) -> Json:
         answers = checked_answers(card.card.shown["questions"], answers)
-        return await self._answer(chat, card, "/question", {"questionId": card.card.id, "answers": answers})
+        return await self._answer(by, chat, card, "/question", {"questionId": card.card.id, "answers": answers})
 
-    async def dismiss(self, chat: Chat, card: Card) -> Json:
+    async def dismiss(self, by: Identity, chat: Chat, card: Card) -> Json:
         """Dismissing a question that is already resolved changes nothing, and is no error."""
         try:
-            return await self._answer(chat, card, "/question/reject", {"questionId": card.card.id})
+            return await self._answer(by, chat, card, "/question/reject", {"questionId": card.card.id})
         except Refusal as refusal:
             if refusal.code not in ("not_found", "already_answered"):
                 raise
@@ -60,7 +63,7 @@ class Answerer:
         if card_ids:
             await self._chats.change(chat, change)
 
-    async def _answer(self, chat: Chat, card: Card, route: str, fields: Json) -> Json:
+    async def _answer(self, by: Identity, chat: Chat, card: Card, route: str, fields: Json) -> Json:
         digest = hashlib.sha256(msgspec.json.encode([route, fields])).hexdigest()
         while True:
             earlier = card.answer
@@ -83,18 +86,25 @@ class Answerer:
                     )
                 return _RESOLVED
             # Once it is claimed, the answer must not stop with its caller.
-            outcome = await asyncio.shield(self.tasks.spawn(self._claim_and_send(chat, card, digest, route, fields)))
+            outcome = await asyncio.shield(
+                self.tasks.spawn(self._claim_and_send(by, chat, card, digest, route, fields))
+            )
             if isinstance(outcome, Refusal):
                 raise outcome
             if outcome:
                 return {"ok": True}
             card = await self._reread(chat, card)
 
-    async def _claim_and_send(self, chat: Chat, card: Card, digest: str, route: str, fields: Json) -> bool | Refusal:
+    async def _claim_and_send(
+        self, by: Identity, chat: Chat, card: Card, digest: str, route: str, fields: Json
+    ) -> bool | Refusal:
         """False if another answer got there first."""
         claim = Answer(digest, time.time(), "sending")
         if not await self._set_answer(chat, card.card.id, card.answer, claim):
             return False
+        # Before the send, so that no decision can take effect without a line that names who made it.
+        verb = "answer" if "answers" in fields else "approve" if fields.get("response") == "once" else "reject"
+        self._audit.record(request_id.get(), by, f"approvals.{verb}", target=card.card.id)
         try:
             await self._accounts.of(chat.tenant).answer(route, fields, digest)
         except MobilerunError as error:

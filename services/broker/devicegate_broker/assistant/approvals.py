@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
+from devicegate.common.v1.common_pb2 import Identity
 from devicegate.durations import iso_time
 from devicegate.refusal import Refusal
 from devicegate_broker.assistant.assistant import Assistant
@@ -32,17 +33,17 @@ class Approvals:
                 await asyncio.wait_for(self._search(tenant), _SEARCH_SECONDS)
         return {"cards": list(map(_shown, await self._open(tenant)))}
 
-    async def approve(self, tenant: str, card_id: str) -> Json:
-        chat, card = await self._card(tenant, card_id)
+    async def approve(self, by: Identity, card_id: str) -> Json:
+        chat, card = await self._card(by.tenant, card_id)
         if card.card.kind != "permission":
             raise Refusal("invalid_argument", "That card is a question. It is answered or rejected, not approved.")
-        return await self._assistant.answerer.permit(chat, card, "once")
+        return await self._assistant.answerer.permit(by, chat, card, "once")
 
-    async def reject(self, tenant: str, card_id: str) -> Json:
-        chat, card = await self._card(tenant, card_id)
+    async def reject(self, by: Identity, card_id: str) -> Json:
+        chat, card = await self._card(by.tenant, card_id)
         if card.card.kind == "question":
-            return await self._assistant.answerer.dismiss(chat, card)
-        return await self._assistant.answerer.permit(chat, card, "reject")
+            return await self._assistant.answerer.dismiss(by, chat, card)
+        return await self._assistant.answerer.permit(by, chat, card, "reject")
 
     async def _card(self, tenant: str, card_id: str) -> tuple[Chat, Card]:
         found = await self._assistant.card(tenant, card_id)

@@ -2,6 +2,7 @@
 
 from devicegate.access import ASSISTANT_SHARED
 from devicegate.common.v1.common_pb2 import Identity
+from devicegate.logs import Audit
 from devicegate.settings import Settings
 from devicegate.store import Store
 from devicegate.tasks import Tasks
@@ -30,14 +31,14 @@ def may_reach(caller: Identity, chat: Chat) -> bool:
 
 
 class Assistant:
-    def __init__(self, settings: Settings, store: Store, leases: Leases, quota: Quota) -> None:
+    def __init__(self, settings: Settings, store: Store, leases: Leases, quota: Quota, audit: Audit) -> None:
         self.accounts = Accounts(settings)
         self.chats = Chats(store)
         self.observer = Observer(self.accounts, self.chats, quota)
         self.watchers = Watchers(self.accounts, self.chats, self.observer, leases)
         self.waiting = Waiting(self.chats)
         self.sender = Sender(self.accounts, self.chats, self.observer, self.watchers, self.waiting, quota)
-        self.answerer = Answerer(self.accounts, self.chats, self.observer)
+        self.answerer = Answerer(self.accounts, self.chats, self.observer, audit)
         self._duties = Tasks()
         self._duties.repeat(self.chats.hear_other_brokers, lambda: _HEAR_SECONDS)
         self._duties.repeat(self.watchers.adopt_orphans, lambda: _ADOPT_SECONDS)

@@ -6,7 +6,6 @@ import time
 
 from devicegate.access import ASSISTANT_APPROVE
 from devicegate.common.v1.common_pb2 import Identity
-from devicegate.logs import Audit, request_id
 from devicegate.refusal import Refusal
 from devicegate.results import json_result
 from devicegate_broker.assistant import errors
@@ -40,8 +39,7 @@ _IDS = ("sessionId", "permissionId", "questionId", "expectedTurnId")
 
 
 class AssistantTool:
-    def __init__(self, assistant: Assistant, audit: Audit) -> None:
-        self._audit = audit
+    def __init__(self, assistant: Assistant) -> None:
         self._assistant = assistant
 
     async def run(self, caller: Identity, arguments: Json) -> bytes:
@@ -85,7 +83,9 @@ class AssistantTool:
         session = created.get("session")
         if not isinstance(session, dict) or not isinstance(session.get("id"), str):
             raise errors.no_answer("its reply names no conversation", acts=True)
-        await self._assistant.chats.update(Chat(session["id"], caller.tenant), owner=Owner.of(caller))
+        await self._assistant.chats.update(
+            Chat(session["id"], caller.tenant), tenant=caller.tenant, owner=Owner.of(caller)
+        )
         return {"session": _shown(session)}
 
     async def _update_session(self, caller: Identity, given: Json) -> Json:
@@ -149,17 +149,16 @@ class AssistantTool:
         if given["response"] == "once" and ASSISTANT_APPROVE not in caller.scopes:
             await self._assistant.answerer.refer(chat, [card.card.id])
             raise Refusal("insufficient_scope", f"Approving needs {ASSISTANT_APPROVE}. {_REFERRAL}")
-        result = await self._assistant.answerer.permit(chat, card, given["response"])
-        decision = "approvals.approve" if given["response"] == "once" else "approvals.reject"
-        self._audit.record(request_id.get(), caller, decision, target=card.card.id)
-        return result
+        return await self._assistant.answerer.permit(caller, chat, card, given["response"])
 
     async def _answer_question(self, caller: Identity, given: Json) -> Json:
         chat, card = await self._card(caller, given["questionId"], "question")
-        return await self._assistant.answerer.reply(chat, card, given["answers"])
+        return await self._assistant.answerer.reply(caller, chat, card, given["answers"])
 
     async def _reject_question(self, caller: Identity, given: Json) -> Json:
-        return await self._assistant.answerer.dismiss(*await self._card(caller, given["questionId"], "question"))
+        return await self._assistant.answerer.dismiss(
+            caller, *await self._card(caller, given["questionId"], "question")
+        )
 
     async def _card(self, caller: Identity, card_id: str, kind: CardKind) -> tuple[Chat, Card]:
         chat, card = await self._assistant.card(caller.tenant, card_id)
