@@ -10,6 +10,7 @@ import click
 from devicegate import __version__
 from devicegate.errors import StartupError
 from devicegate_cli.approvals import approvals
+from devicegate_cli.farm import devices, sessions
 from devicegate_cli.keygen import keygen
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -62,6 +63,8 @@ def main() -> None:
 
 main.add_command(keygen)
 main.add_command(approvals)
+main.add_command(devices)
+main.add_command(sessions)
 
 
 @main.command()

@@ -53,7 +53,9 @@ def run(options: Options) -> None:
 async def _up(options: Options) -> None:
     task = asyncio.current_task()
     assert task is not None
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    # From a terminal, SIGHUP means that it has closed. Otherwise it asks for the reload that happens anyway.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    for number in (signal.SIGTERM, signal.SIGINT, *[signal.SIGHUP] * sys.stdout.isatty()):
         asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
     async with AsyncExitStack() as exits:
         authz_port, broker_port, upstream_port = _ports(options.authz_port, None, options.upstream_port)

@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from devicegate.authz.v1.authz_pb2 import CheckRequest
 from devicegate.common.v1.common_pb2 import Identity
+from devicegate.refusal import Refusal
 from devicegate.settings import Auth
 
 APPIUM_ADMIN = "appium:admin"
@@ -21,6 +22,11 @@ EXPLICIT_SCOPES = frozenset({ASSISTANT_SHARED, ASSISTANT_APPROVE, AUTHZ_CHECK})
 def owner_key(tenant: str, issuer: str, subject: str) -> str:
     """One string per owner. No part can pass for another, because each is escaped."""
     return "/".join(quote(part, safe="") for part in (tenant, issuer, subject))
+
+
+def require_manager(who: Identity, auth: Auth) -> None:
+    if auth.admin_role not in who.roles and OPERATOR not in who.roles:
+        raise Refusal("insufficient_scope", f"This needs the role {auth.admin_role} or {OPERATOR}.")
 
 
 class ScopeRules:

@@ -13,8 +13,10 @@ from pathlib import Path
 import uvloop
 
 from devicegate.logs import Audit, log_as_json
+from devicegate.settings import Settings
 from devicegate.settings.environment import SUPERVISED
-from devicegate.settings.load import load
+from devicegate.settings.reload import POLL_SECONDS, LiveSettings
+from devicegate.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +28,17 @@ class Service:
     """What a service's `start` gets. What it pushes onto `exits` runs at the stop, last first."""
 
     def __init__(self, name: str, config: Path | None) -> None:
-        self.settings = load(config, os.environ)
+        self.live = LiveSettings(config)
+        self.settings = self.live.current
         self.audit = Audit(name, self.settings.auth.audit)
         self.exits = AsyncExitStack()
+
+    def follow_settings(self, *listeners: Callable[[Settings], object]) -> None:
+        """Those that can refuse new settings go first."""
+        self.live.listeners += [*listeners, lambda fresh: setattr(self.audit, "enabled", fresh.auth.audit)]
+        following = Tasks()
+        following.repeat(self.live.poll, lambda: POLL_SECONDS)
+        self.exits.push_async_callback(following.cancel)
 
 
 def run_service(name: str, config: Path | None, start: Callable[[Service], Awaitable[None]]) -> None:
@@ -41,6 +51,8 @@ async def _live(service: Service, start: Callable[[Service], Awaitable[None]]) -
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
+    # It asks for a reload, which happens anyway when the file changes.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     if os.environ.get(SUPERVISED):
         loop.add_reader(sys.stdin, stop.set)
     async with service.exits:

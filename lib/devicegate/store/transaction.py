@@ -22,9 +22,13 @@ class Transaction:
         self.replicated = False
 
     async def read(self, key: str, kind: type[T]) -> T | None:
+        stored = await self.read_raw(key)
+        return None if stored is None else msgspec.json.decode(stored, type=kind)
+
+    async def read_raw(self, key: str) -> bytes | None:
         stored = await self._store.get(key)
         self.guards.append(Expect(key, stored))
-        return None if stored is None else msgspec.json.decode(stored, type=kind)
+        return stored
 
     def put(self, key: str, value: object, ttl_seconds: float = 0) -> None:
         self.writes.append(Put(key, msgspec.json.encode(value), round(ttl_seconds * 1000)))

@@ -6,6 +6,7 @@ from pathlib import Path
 from devicegate.authz.v1.authz_pb2_grpc import add_AuthzServiceServicer_to_server
 from devicegate.rpc.server import RpcServer
 from devicegate.service import GRACE_SECONDS, Service
+from devicegate.settings import Settings
 from devicegate.settings.environment import BROKER_TOKEN, EDGE_TOKEN, service_token
 from devicegate.store import open_store
 from devicegate_authz.decider import Decider
@@ -17,13 +18,22 @@ log = logging.getLogger(__name__)
 
 async def start(service: Service, host: str, port: int, state_dir: Path) -> None:
     tokens = {"edge": service_token(EDGE_TOKEN), "broker": service_token(BROKER_TOKEN)}
-    for warning in service.settings.warnings():
-        log.warning(warning)
+    _warn(service.settings)
     store = await open_store(service.settings, state_dir)
     service.exits.push_async_callback(store.close)
     rpc = AuthzRpc(Decider(service.settings, store), Quotas(store), service.audit, tokens)
+
+    def configure(settings: Settings) -> None:
+        rpc.decider = Decider(settings, store, rpc.decider)
+
+    service.follow_settings(configure, _warn)
     server = RpcServer()
     add_AuthzServiceServicer_to_server(rpc, server.grpc)
     await server.start(service.settings.grpc, host, port)
     service.exits.push_async_callback(server.stop, GRACE_SECONDS)
     service.exits.callback(rpc.streams.drain)
+
+
+def _warn(settings: Settings) -> None:
+    for warning in settings.warnings():
+        log.warning(warning)

@@ -23,7 +23,7 @@ _decode_arguments = msgspec.json.Decoder(Arguments).decode
 class Broker:
     def __init__(self, farm: Farm, assistant: Assistant, audit: Audit) -> None:
         self._assistant = AssistantTool(assistant)
-        self._management = Management(assistant, audit)
+        self._management = Management(farm, assistant, audit)
         self._farm = farm
         self._sessions = SessionTool(farm)
         self._forwarder = Forwarder(farm)

@@ -17,7 +17,7 @@ class Lease:
     def __init__(self, name: str) -> None:
         self.name = name
         self.key = f"lease/{name}"
-        self._token = secrets.token_hex(8).encode()
+        self.token = secrets.token_hex(8).encode()
         self.until = time.monotonic() + LEASE_SECONDS
 
     @property
@@ -26,10 +26,10 @@ class Lease:
         return time.monotonic() < self.until
 
     def guard(self) -> Step:
-        return Expect(self.key, self._token)
+        return Expect(self.key, self.token)
 
     def write(self) -> Step:
-        return Put(self.key, self._token, round(LEASE_SECONDS * 1000))
+        return Put(self.key, self.token, round(LEASE_SECONDS * 1000))
 
 
 class Leases:

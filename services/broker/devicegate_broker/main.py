@@ -9,6 +9,7 @@ from devicegate.service import GRACE_SECONDS, Service
 from devicegate.settings.environment import BROKER_TOKEN, EDGE_TOKEN, service_token
 from devicegate.store import open_store
 from devicegate.tasks import Tasks
+from devicegate_broker.assistant.accounts import Accounts
 from devicegate_broker.assistant.assistant import Assistant
 from devicegate_broker.broker import Broker
 from devicegate_broker.farm.farm import Farm
@@ -34,6 +35,7 @@ async def start(service: Service, host: str, port: int, state_dir: Path) -> None
     assistant = Assistant(settings, store, leases, Quota(authz, "turns"), service.audit)
     exits.push_async_callback(assistant.close, GRACE_SECONDS)
     exits.push_async_callback(assistant.hand_over)
+    service.follow_settings(Accounts.keys, farm.configure, assistant.accounts.configure)
     await farm.fleet.first_checks(within=5)
     await authz.replicas.available.wait()
 

@@ -7,12 +7,15 @@ from devicegate.logs import Audit
 from devicegate.refusal import Refusal
 from devicegate_broker.assistant.approvals import Approvals
 from devicegate_broker.assistant.assistant import Assistant
+from devicegate_broker.farm.admin import FarmAdmin
+from devicegate_broker.farm.farm import Farm
 
 Json = dict[str, Any]
 
 
 class Management:
-    def __init__(self, assistant: Assistant, audit: Audit) -> None:
+    def __init__(self, farm: Farm, assistant: Assistant, audit: Audit) -> None:
+        self._farm = FarmAdmin(farm, audit)
         self._approvals = Approvals(assistant)
 
     async def run(self, caller: Identity, name: str, given: Json) -> Json:
@@ -23,4 +26,12 @@ class Management:
                 return await self._approvals.approve(caller, given["id"].strip())
             case "approvals.reject":
                 return await self._approvals.reject(caller, given["id"].strip())
+            case "devices.list":
+                return await self._farm.devices(caller)
+            case "devices.drain" | "devices.enable":
+                return await self._farm.set_drained(caller, given["name"], name == "devices.drain")
+            case "sessions.list":
+                return await self._farm.sessions(caller)
+            case "sessions.end":
+                return await self._farm.end_session(caller, given["id"], given.get("force", False))
         raise Refusal("unsupported", "This Broker does not have that operation.")

@@ -29,6 +29,7 @@ async def start(service: Service, host: str, port: int, endpoint: str, header_on
     broker = BrokerClient(settings.grpc, token)
     exits.push_async_callback(broker.close)
     gateway = Gateway(settings, header_only, authz, broker, service.audit)
+    service.follow_settings(gateway.configure)
 
     # The port opens last, when calls will work.
     for replicas in (authz.replicas, broker.small, broker.bulky):

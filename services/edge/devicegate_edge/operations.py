@@ -28,5 +28,10 @@ OPERATIONS = {
         _operation("approvals.list", {}, {}, ASSISTANT_APPROVE),
         _operation("approvals.approve", _ID, {}, ASSISTANT_APPROVE),
         _operation("approvals.reject", _ID, {}, ASSISTANT_APPROVE),
+        _operation("devices.list", {}, {}),
+        _operation("devices.drain", {"name": _NAME}, {}),
+        _operation("devices.enable", {"name": _NAME}, {}),
+        _operation("sessions.list", {}, {}),
+        _operation("sessions.end", _ID, {"force": {"type": "boolean"}}),
     )
 }

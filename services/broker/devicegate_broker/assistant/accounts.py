@@ -13,7 +13,7 @@ READING = ("list_sessions", "get_messages")
 class Accounts:
     def __init__(self, settings: Settings) -> None:
         # A missing key must stop the start before there is a session to close.
-        self._keys(settings)
+        self.keys(settings)
         # A send that met a closing idle connection would have an unknown fate, so none stays idle for long.
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=3)
         self._http = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
@@ -21,7 +21,7 @@ class Accounts:
         self.configure(settings)
 
     @staticmethod
-    def _keys(settings: Settings) -> dict[str, tuple[str, str]]:
+    def keys(settings: Settings) -> dict[str, tuple[str, str]]:
         base = settings.mobilerun.base_url
         return {
             name: (base, secret_from(tenant.mobilerun.api_key_env, f"tenants.{name}.mobilerun.apiKeyEnv"))
@@ -30,7 +30,7 @@ class Accounts:
         }
 
     def configure(self, settings: Settings) -> None:
-        keys = self._keys(settings)
+        keys = self.keys(settings)
         self._by_key = {key: self._by_key.get(key) or Account(self._http, *key) for key in keys.values()}
         self.by_tenant = {name: self._by_key[key] for name, key in keys.items()}
         self.settings = settings

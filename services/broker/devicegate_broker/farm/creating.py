@@ -11,12 +11,12 @@ from devicegate.refusal import Refusal
 from devicegate.rpc.streams import if_never_received
 from devicegate.store.transaction import Transaction
 from devicegate.tasks import wait_event
-from devicegate_broker.farm import rules
+from devicegate_broker.farm import rules, wiping
 from devicegate_broker.farm.dispatch import take_device
 from devicegate_broker.farm.fleet import Fleet
 from devicegate_broker.farm.inventory import Device, Wanted
 from devicegate_broker.farm.keeper import waiter_lease
-from devicegate_broker.farm.ledger import Ledger, bound_key
+from devicegate_broker.farm.ledger import Ledger, bound_key, change_device
 from devicegate_broker.farm.records import ABANDONED, Order, Session
 from devicegate_broker.farm.runner import Runner
 from devicegate_broker.leases import Lease, Leases
@@ -61,6 +61,10 @@ class Creator:
             now = time.time()
             for device in devices if session.live else ():
                 if taken := await take_device(transaction, session, device, now):
+                    if wiping.is_wiped(device, remote.platform):
+                        await change_device(
+                            transaction, device.key, lambda s: wiping.owing(replace(s, holder=session.id), owner)
+                        )
                     taken = replace(taken, state="running", remote=remote, worker_timeout=rules.worker_timeout(limits))
                     return replace(taken, started_at=now, busy_until=now + rules.busy_margin(limits))
             raise Refusal("no_device", "That session's device is not free to lease. Try again when it is.")

@@ -112,7 +112,7 @@ class Dispatcher:
                 return None
             transaction.do(lease.write(), Add(SERVED, session.owner.tenant, now))
             timeout = rules.worker_timeout(self._fleet.settings.sessions)
-            return replace(taken, state="starting", create_sent_at=now, worker_timeout=timeout)
+            return replace(taken, state="starting", worker_timeout=timeout)
 
         granted = await self._ledger.change(session_id, change)
         if granted:

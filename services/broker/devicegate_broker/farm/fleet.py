@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 
 import msgspec
 
@@ -91,18 +92,18 @@ class Fleet:
         self.configure(current)
 
     def configure(self, current: settings.Settings) -> None:
+        known = {_connection(member.described) for member in self.members.values()}
+        # Made first, because a missing secret must leave everything as it was.
+        fresh = [Member(described, self._store) for described in current.workers if _connection(described) not in known]
         self.settings = current
         self.inventory = Inventory(current)
-        for described in current.workers:
-            old = self.members.get(described.name)
-            if old and _connection(old.described) == _connection(described):
-                continue
-            if old:
+        for member in fresh:
+            if old := self.members.get(member.name):
                 # Calls may still be running on it.
                 self._replaced.append(old)
                 self._checks[old.name].cancel()
-            member = self.members[described.name] = Member(described, self._store)
-            self._checks[member.name] = self._tasks.repeat(member.check, lambda m=member: self._pause(m))  # type: ignore[misc]
+            self.members[member.name] = member
+            self._checks[member.name] = self._tasks.repeat(member.check, partial(self._pause, member))
 
     def member(self, name: str) -> Member:
         member = self.members.get(name)
@@ -126,4 +127,4 @@ class Fleet:
 
 
 def _connection(worker: settings.Worker) -> tuple[object, ...]:
-    return worker.kind, worker.url, worker.appium_url, worker.authorization_env, worker.ca_file
+    return worker.name, worker.kind, worker.url, worker.appium_url, worker.authorization_env, worker.ca_file

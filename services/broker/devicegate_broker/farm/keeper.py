@@ -14,8 +14,8 @@ from devicegate.tasks import Tasks
 from devicegate_broker.farm import rules
 from devicegate_broker.farm.fleet import Fleet
 from devicegate_broker.farm.ledger import DUE, Ledger
-from devicegate_broker.farm.records import ABANDONED, Ending, Session, ended_by_us
-from devicegate_broker.farm.runner import CUT_SHORT, Runner, work_lease
+from devicegate_broker.farm.records import ABANDONED, CUT_SHORT, Ending, Session, ended_by_us
+from devicegate_broker.farm.runner import Runner, work_lease
 from devicegate_broker.leases import Lease, Leases
 
 TICK_SECONDS = 0.25

@@ -116,6 +116,17 @@ class Ledger:
         fields = {"state": "ending", "ending": ending, "ended_at": time.time(), "order": None}
         return await self.update(session_id, lambda session: session.live and when(session), **fields)
 
+    async def free(self, session_id: str) -> None:
+        """Take an ending session's device away from it, whatever may still be running there."""
+
+        async def change(session: Session, transaction: Transaction) -> Session | None:
+            if session.state != "ending" or not session.device:
+                return None
+            await change_device(transaction, session.device, lambda state: replace(state, holder=""))
+            return replace(session, device="")
+
+        await self.change(session_id, change)
+
     @contextmanager
     def watching(self, session_id: str) -> Iterator[asyncio.Event]:
         """Set when this Broker changes the session. Other Brokers' changes must be polled for."""

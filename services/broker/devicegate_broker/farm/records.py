@@ -37,6 +37,9 @@ class Ending(msgspec.Struct, frozen=True):
 DELETED = Ending("deleted", "session_ended", "The session was deleted.")
 DETACHED = Ending("detached", "session_ended", "The session was detached.")
 ABANDONED = Ending("abandoned", "unavailable", "The create was withdrawn before it was answered. Create it again.")
+CUT_SHORT = Ending(
+    "create_unknown", "outcome_unknown", "The create was cut short. Anything it started is cleaned up; create it again."
+)
 
 
 def ended_by_us(cause: str, why: str) -> Ending:
@@ -73,6 +76,18 @@ class Session(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.ending is None
 
 
+class Owed(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A wipe that is still to be done."""
+
+    # None when more than one owner has had the device since its last wipe.
+    owner: Owner | None
+    apps: tuple[str, ...] = ()
+    # The apps from before the first install. Any other was installed through us.
+    baseline: tuple[str, ...] | None = None
+    # Installs that have not answered.
+    installing: int = 0
+
+
 class DeviceState(msgspec.Struct, frozen=True, omit_defaults=True):
     holder: str = ""
     drained: bool = False
@@ -80,6 +95,7 @@ class DeviceState(msgspec.Struct, frozen=True, omit_defaults=True):
     failures: int = 0
     times_set_aside: int = 0
     aside_until: float = 0
+    owed: Owed | None = None
 
     def is_free(self, now: float) -> bool:
         return not self.holder and not self.drained and self.aside_until <= now

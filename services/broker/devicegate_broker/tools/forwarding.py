@@ -1,11 +1,12 @@
 """Passes a tool call to the worker that holds the caller's session."""
 
 import time
+from functools import partial
 
 from devicegate.access import ScopeRules
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.refusal import Refusal, quoted
-from devicegate_broker.farm import rules
+from devicegate_broker.farm import rules, wiping
 from devicegate_broker.farm.farm import Farm
 from devicegate_broker.farm.fleet import Member
 from devicegate_broker.farm.inventory import Wanted
@@ -45,7 +46,12 @@ class Forwarder:
         for each in involved:
             farm.activity.begin(each)
         try:
-            result = await member.worker.call(tool, arguments, session.remote, settings.sessions.command_timeout)
+            call = partial(member.worker.call, tool, arguments, session.remote, settings.sessions.command_timeout)
+            if tool == "appium_app_lifecycle" and arguments.get("action") == "install":
+                async with wiping.installing(farm.ledger, member.worker, session, arguments.get("id", "")):
+                    result = await call()
+            else:
+                result = await call()
         except SessionLost as lost:
             ending = ended_by_us("worker_lost", lost.message)
             if cleaning := await farm.runner.end(session.id, ending):

@@ -94,6 +94,14 @@ class Worker(Protocol):
         `arguments` are converted by schema, have passed policy, and hold no `sessionId`.
         """
 
+    async def apps(self, remote: Remote) -> list[str]:
+        """The ids of the apps on the phone. This and the next two refuse as `unsupported` what the driver lacks."""
+
+    async def remove_app(self, remote: Remote, app_id: str) -> None:
+        """It is no error if the app is not there."""
+
+    async def clear_clipboard(self, remote: Remote) -> None: ...
+
     async def read_resource(self, uri: str) -> bytes:
         """The MCP result of reading one of the offered resources."""
 
