@@ -293,15 +293,23 @@ APP_COMMANDS = {
 }
 
 
-@tool("appium_app_lifecycle", "action", action=one_of(*APP_COMMANDS), id=STRING, path=STRING)
+@tool("appium_app_lifecycle", "action", action=one_of(*APP_COMMANDS, "list"), id=STRING, path=STRING)
 async def app_lifecycle(host, arguments):
     session, action = host.session(arguments), arguments["action"]
     ios = session.capabilities.get("platformName", "").lower() == "ios"
+    if action == "list":
+        apps = await session.mobile("listApps", **({"applicationType": "User"} if ios else {}))
+        return f"Installed apps: {json.dumps([{'packageName': app, 'appName': app} for app in apps], indent=2)}"
     names = {"path": "app" if ios else "appPath"} if action == "install" else {"id": "bundleId" if ios else "appId"}
     ((given, sent),) = names.items()
     if given not in arguments:
         raise ToolError(f"{given} is required for {action}")
-    return f"App {action}: {json.dumps(await session.mobile(APP_COMMANDS[action], **{sent: arguments[given]}))}"
+    answer = await session.mobile(APP_COMMANDS[action], **{sent: arguments[given]})
+    if action == "is_installed":
+        return f'App "{arguments[given]}" is {"" if answer else "not "}installed.'
+    if action == "uninstall" and not answer:
+        return f'App "{arguments[given]}" was not installed.'
+    return f"App {action}: {json.dumps(answer)}"
 
 
 @tool("appium_mobile_clipboard", "action", action=one_of("get", "set"), content=STRING)

@@ -33,9 +33,12 @@ def execute(phone: Phone, script: str, arguments: dict[str, Any]) -> object:
             install(phone, arguments["appPath" if phone.android else "app"])
         case "mobile:isAppInstalled":
             return arguments[app_key] in phone.apps
+        case "mobile:removeApp" if arguments[app_key] == NOTES_APP:
+            # The notes app is all that the phone can show, so it only starts afresh, like a system app.
+            phone.reset_app()
+            return True
         case "mobile:removeApp":
-            # The notes app is all that the phone can show, so it stays, like a system app.
-            return arguments[app_key] != NOTES_APP and phone.apps.pop(arguments[app_key], None) is not None
+            return phone.apps.pop(arguments[app_key], None) is not None
         case "mobile:clearApp":
             if arguments[app_key] == NOTES_APP:
                 phone.reset_app()

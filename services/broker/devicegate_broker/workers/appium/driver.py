@@ -47,6 +47,11 @@ class Driver:
         self._timeout = timeout
         self._acted = False
 
+    def choose(self, android: T, ios: T) -> T:
+        if self.platform not in ("android", "ios", "tvos"):
+            raise Refusal("unsupported", "This works only on Android and iOS.")
+        return android if self.platform == "android" else ios
+
     async def get(self, path: str, shape: type[T]) -> T:
         return self._client.decode(await self.send("GET", path, None, acts=False), shape)
 

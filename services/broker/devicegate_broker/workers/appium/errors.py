@@ -37,6 +37,8 @@ _GRID_LOST = re.compile(
     r"(?:[\w.]+Exception: )?(?:Unable to execute request for an existing session: )?"
     r"(?:Unable to find session with ID|Cannot find session with id)"
 )
+# XCUITest reports a limit of the kind of device as an unknown error.
+_OTHER_KIND_OF_DEVICE = re.compile(r"can only be performed on (?:Simulator|a real device)\.?$")
 _PROXY_STATUSES = (502, 503, 504)
 
 
@@ -54,6 +56,8 @@ class DriverRefusal(Refusal):
 
     def __init__(self, error: str, message: str) -> None:
         code, advice = _ADVICE.get(error, ("device_error", _LOOK_FIRST))
+        if error == "unknown error" and _OTHER_KIND_OF_DEVICE.search(message):
+            code, advice = _UNSUPPORTED
         super().__init__(code, f"{message}{'' if message.endswith(('.', '?', '!', '…')) else '.'} {advice}")
         self.error = error
 

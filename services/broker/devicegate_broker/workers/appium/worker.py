@@ -8,6 +8,7 @@ import msgspec
 from devicegate import settings
 from devicegate.refusal import Refusal, did_you_mean, quoted
 from devicegate.results import text_result
+from devicegate_broker.workers.appium import wipe_steps
 from devicegate_broker.workers.appium.client import Client
 from devicegate_broker.workers.appium.driver import Driver, session_path
 from devicegate_broker.workers.appium.errors import DriverRefusal
@@ -26,6 +27,7 @@ from devicegate_broker.workers.interface import (
 
 _PING_SECONDS = 4
 _LOOK_SECONDS = 10
+_WIPE_COMMAND_SECONDS = 28
 # A driver may uninstall its helper apps or shut a simulator down.
 _DELETE_SECONDS = 120
 
@@ -89,7 +91,13 @@ class AppiumWorker:
             raise DriverRefusal("session not created", "The driver lost the session while starting it") from None
         except ValueError:
             raise FateUnknown(self._name, "its reply names no session") from None
-        return _remote(session.session_id, launch.capabilities | session.capabilities)
+        remote = _remote(session.session_id, launch.capabilities | session.capabilities)
+        # XCUITest does not report the id of the app that it installed, but it has just brought that app to the front.
+        launched = "appium:app" in launch.capabilities and launch.capabilities.get("appium:autoLaunch") is not False
+        if launched and remote.platform == "ios" and not remote.app_id:
+            app_id = await wipe_steps.launched_app(Driver(self._client, remote, _LOOK_SECONDS))
+            return Remote(remote.id, remote.platform, app_id)
+        return remote
 
     async def attach(self, remote_id: str, platform: str) -> tuple[Remote, dict[str, Any]]:
         # Appium 3, then Appium 2. A server with neither can still say that the session exists.
@@ -115,6 +123,15 @@ class AppiumWorker:
             raise Refusal("no_session", f"{tool} needs a session. Create one with {SESSION_TOOL}.")
         result = await TOOLS[tool].run(Driver(self._client, remote, timeout), arguments)
         return text_result(result) if isinstance(result, str) else result
+
+    async def apps(self, remote: Remote) -> list[str]:
+        return list(await wipe_steps.installed_apps(Driver(self._client, remote, _WIPE_COMMAND_SECONDS)))
+
+    async def remove_app(self, remote: Remote, app_id: str) -> None:
+        await wipe_steps.remove_app(Driver(self._client, remote, _WIPE_COMMAND_SECONDS), app_id)
+
+    async def clear_clipboard(self, remote: Remote) -> None:
+        await wipe_steps.clear_clipboard(Driver(self._client, remote, _WIPE_COMMAND_SECONDS))
 
     async def read_resource(self, uri: str) -> bytes:
         raise Refusal("not_found", f"There is no resource {quoted(uri)}.")

@@ -26,7 +26,10 @@ _CODES: tuple[tuple[Code, re.Pattern[str]], ...] = (
     ("invalid_argument", re.compile(r"(?i)invalid (selector|argument)|\bis required|\brequires\b|must (be|not)")),
     (
         "unsupported",
-        re.compile(r"(?i)-only\b|unsupported|not supported|not (yet )?(been )?implemented|unknown command"),
+        re.compile(
+            r"(?i)-only\b|unsupported|not supported|not (yet )?(been )?implemented|can only be performed on"
+            r"|unknown (mobile )?(command|method)"
+        ),
     ),
     ("timeout", re.compile(r"(?i)timed out")),
 )

@@ -21,7 +21,9 @@ from devicegate_broker.workers.screenshots import screenshot_result
 
 _PING_SECONDS = 5
 _QUERY_SECONDS = 30
+_WIPE_CALL_SECONDS = 20
 _DELETE_SECONDS = 120
+_APP_TOOL = "appium_app_lifecycle"
 _SELECT_DEVICE = "select_device"
 _DISCONNECT_HINT = (
     " If this keeps happening: an appium-mcp that devicegate does not start needs APPIUM_MCP_ON_CLIENT_DISCONNECT=skip."
@@ -34,6 +36,10 @@ _LEAVES_ITS_SEGMENT = re.compile(r"[/\\?#%\x00-\x1f]|^\s*\.\.?\s*$")
 _CREATED = re.compile(r"\bID: ([^\s'\"]*[^\s'\".,])")
 _LISTED = re.compile(r"^\d+\. sessionId=(\S+).*(?:\n.*?\bplatform=([^,\n]*)(?:.*?\bdeviceName=(.*), curr)?)?", re.M)
 _WIDTH = re.compile(r"Width: (\d+(?:\.\d+)?)")
+
+
+class _App(msgspec.Struct, rename="camel"):
+    package_name: str
 
 
 class AppiumMcpWorker:
@@ -114,6 +120,24 @@ class AppiumMcpWorker:
             return await self._screenshot(arguments, remote, timeout)
         return (await self._succeed(tool, arguments, remote, timeout)).for_caller(tool, self._worker.name)
 
+    async def apps(self, remote: Remote) -> list[str]:
+        text = await self._wipe_call(remote, _APP_TOOL, action="list")
+        try:
+            listed = msgspec.json.decode(text.removeprefix("Installed apps:"), type=list[_App])
+        except msgspec.DecodeError:
+            raise Refusal("device_error", f"Worker '{self._worker.name}' gave no readable list of apps.") from None
+        return [app.package_name for app in listed]
+
+    async def remove_app(self, remote: Remote, app_id: str) -> None:
+        # It also says "was not installed" when the driver failed to remove the app.
+        if "was not installed" in await self._wipe_call(remote, _APP_TOOL, action="uninstall", id=app_id):
+            answer = await self._wipe_call(remote, _APP_TOOL, action="is_installed", id=app_id)
+            if not answer.endswith("is not installed."):
+                raise Refusal("device_error", f"The device did not remove {app_id}.")
+
+    async def clear_clipboard(self, remote: Remote) -> None:
+        await self._wipe_call(remote, "appium_mobile_clipboard", action="set", content="")
+
     async def read_resource(self, uri: str) -> bytes:
         return bytes(await self._client.request("resources/read", {"uri": uri}, _QUERY_SECONDS))
 
@@ -159,6 +183,11 @@ class AppiumMcpWorker:
         if remote and SESSION_GONE.search(text) and not await self._may_exist(remote):
             raise SessionLost(_DISCONNECT_HINT if UNKNOWN_SESSION in text else "")
         raise refusal_for(text, self._worker)
+
+    async def _wipe_call(self, remote: Remote, tool: str, **arguments: str) -> str:
+        if remote.platform not in ("android", "ios"):
+            raise Refusal("unsupported", "This works only on Android and iOS.")
+        return (await self._succeed(tool, arguments | {"sessionId": remote.id}, remote, _WIPE_CALL_SECONDS)).text
 
     async def _may_exist(self, remote: Remote) -> bool:
         try:
