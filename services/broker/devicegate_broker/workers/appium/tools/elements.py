@@ -1,33 +1,29 @@
 """Finding elements, and reading and typing their text."""
 
+import msgspec
+
+from devicegate_broker.workers.appium.client import segment
 from devicegate_broker.workers.appium.driver import Driver, element_path
-from devicegate_broker.workers.appium.registry import ELEMENT, Tool, about_element, field, need
+from devicegate_broker.workers.appium.registry import Tool, about_element, field, need
 from devicegate_broker.workers.interface import Arguments
 
-LOCATOR = {
-    "strategy": field(
-        "string",
-        "`accessibility id` and `id` are the fastest, and `xpath` the slowest. `css selector` is for web views.",
-        enum=[
-            "accessibility id",
-            "id",
-            "-ios predicate string",
-            "-ios class chain",
-            "-android uiautomator",
-            "xpath",
-            "name",
-            "class name",
-            "css selector",
-        ],
-    ),
-    "selector": field("string", "What to look for, in the strategy's own syntax."),
-}
+STRATEGIES = [
+    "accessibility id",
+    "id",
+    "-ios predicate string",
+    "-ios class chain",
+    "-android uiautomator",
+    "xpath",
+    "name",
+    "class name",
+    "css selector",
+]
 
 
 @Tool(
     "appium_find_element",
-    "Find the first element on the screen that matches, and give the id that other tools take as elementUUID.",
-    LOCATOR,
+    "Give the first match's id, for use as elementUUID. xpath is the slowest.",
+    {"strategy": {"type": "string", "enum": STRATEGIES}, "selector": {"type": "string"}},
     required=["strategy", "selector"],
     read_only=True,
 )
@@ -36,19 +32,48 @@ async def find_element(driver: Driver, arguments: Arguments) -> str:
     return about_element(element_id, "Found. Pass this id as elementUUID.")
 
 
-@Tool("appium_get_text", "Read an element's text.", {"elementUUID": ELEMENT}, required=["elementUUID"], read_only=True)
+@Tool(
+    "appium_get_text",
+    "Read an element's text.",
+    {"elementUUID": {"type": "string"}},
+    required=["elementUUID"],
+    read_only=True,
+)
 async def get_text(driver: Driver, arguments: Arguments) -> str:
     text = await driver.get(element_path(arguments["elementUUID"]) + "/text", object)
     return about_element(arguments["elementUUID"], "It has no text." if text in (None, "") else f"Text: {text}")
 
 
 @Tool(
+    "appium_get_element_attribute",
+    "Read an attribute, such as enabled, checked or value.",
+    {"elementUUID": {"type": "string"}, "attribute": {"type": "string"}},
+    required=["elementUUID", "attribute"],
+    read_only=True,
+)
+async def get_element_attribute(driver: Driver, arguments: Arguments) -> str:
+    element_id, name = arguments["elementUUID"], arguments["attribute"].strip()
+    value = await driver.get(f"{element_path(element_id)}/attribute/{segment(name, 'attribute')}", object)
+    if value is None:
+        return about_element(element_id, f"{name} is not set.")
+    return about_element(
+        element_id, f"{name}: {value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
+    )
+
+
+@Tool("appium_get_active_element", "Give the focused element's id.", read_only=True)
+async def get_active_element(driver: Driver, arguments: Arguments) -> str:
+    element_id = driver.element_id(await driver.send("GET", "/element/active", None, acts=False))
+    return about_element(element_id, "It has the focus.")
+
+
+@Tool(
     "appium_set_value",
-    "Type text into an element. Android replaces what the field held, and iOS adds to it.",
+    "Type into an element. Android replaces its text; iOS adds to it.",
     {
-        "elementUUID": ELEMENT,
-        "text": field("string", "What to type."),
-        "w3cActions": field("boolean", "Send key presses to whatever has the focus. elementUUID is then not used."),
+        "elementUUID": {"type": "string"},
+        "text": {"type": "string"},
+        "w3cActions": field("boolean", "Send keys to the focus instead."),
     },
     required=["text"],
 )

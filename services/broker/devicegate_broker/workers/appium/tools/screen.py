@@ -2,7 +2,7 @@
 
 from devicegate.refusal import Refusal
 from devicegate_broker.workers.appium.driver import Driver, element_path
-from devicegate_broker.workers.appium.registry import ELEMENT, Tool, field
+from devicegate_broker.workers.appium.registry import Tool, field
 from devicegate_broker.workers.interface import Arguments
 from devicegate_broker.workers.screenshots import screenshot_result
 
@@ -10,7 +10,7 @@ _BEFORE_SOURCE = rb'{"content":[{"type":"text","text":"```xml\n'
 _AFTER_SOURCE = rb'\n```"}]}'
 
 
-@Tool("appium_get_page_source", "Give the screen's elements and their attributes as XML.", read_only=True)
+@Tool("appium_get_page_source", "Give the screen's elements as XML.", read_only=True)
 async def get_page_source(driver: Driver, arguments: Arguments) -> bytes:
     # It can be megabytes and is already a JSON string, so it is spliced in as it came.
     source = memoryview(await driver.send("GET", "/source", None, acts=False))
@@ -19,7 +19,7 @@ async def get_page_source(driver: Driver, arguments: Arguments) -> bytes:
     return b"".join((_BEFORE_SOURCE, source[1:-1], _AFTER_SOURCE))
 
 
-@Tool("appium_get_window_size", "Give the screen's size in the units that gestures take.", read_only=True)
+@Tool("appium_get_window_size", "Give the screen's size in tap coordinates.", read_only=True)
 async def get_window_size(driver: Driver, arguments: Arguments) -> str:
     window = await driver.window()
     return f"Width: {window.width:g}, Height: {window.height:g}"
@@ -27,13 +27,11 @@ async def get_window_size(driver: Driver, arguments: Arguments) -> str:
 
 @Tool(
     "appium_screenshot",
-    "Give an image of the screen, or of one element, and say how its pixels map to tap coordinates.",
+    "Give an image of the screen or an element, and its scale for taps.",
     {
-        "elementUUID": ELEMENT,
-        "maxWidth": field(
-            "number", "The most pixels across. The result stays under 1 MiB unless this allows the full width."
-        ),
-        "returnRawBase64": field("boolean", "Has no effect: the result is always an image."),
+        "elementUUID": {"type": "string"},
+        "maxWidth": field("number", "In pixels. Left out, the image fits 1 MiB."),
+        "returnRawBase64": field("boolean", "Ignored."),
     },
     read_only=True,
 )
