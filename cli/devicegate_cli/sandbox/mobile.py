@@ -42,6 +42,11 @@ def execute(phone: Phone, script: str, arguments: dict[str, Any]) -> object:
         case "mobile:clearApp":
             if arguments[app_key] == NOTES_APP:
                 phone.reset_app()
+        case "mobile:activateApp" if arguments[app_key] == NOTES_APP:
+            pass
+        case "mobile:queryAppState":
+            in_front, not_running = 4, 1
+            return in_front if arguments[app_key] == NOTES_APP else not_running * (arguments[app_key] in phone.apps)
         case "mobile:isKeyboardShown":
             return phone.typing
         case "mobile:hideKeyboard":

@@ -36,6 +36,11 @@ def element_path(element_id: str) -> str:
     return "/element/" + segment(element_id, "elementUUID")
 
 
+def _script(command: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in arguments.items() if value is not None}
+    return {"script": f"mobile: {command}", "args": [given]}
+
+
 class Driver:
     """Paths follow `/session/<id>`. A caller's text goes into one only through `segment` or `element_path`."""
 
@@ -60,8 +65,12 @@ class Driver:
 
     async def execute(self, command: str, arguments: dict[str, Any] | None = None, *, acts: bool = True) -> Any:
         """Run `mobile: <command>`. Arguments that are None are left out."""
-        given = {name: value for name, value in (arguments or {}).items() if value is not None}
-        return await self.post("/execute/sync", {"script": f"mobile: {command}", "args": [given]}, acts=acts)
+        return await self.post("/execute/sync", _script(command, arguments or {}), acts=acts)
+
+    async def query(self, command: str, arguments: dict[str, Any], shape: type[T]) -> T:
+        """Like `execute`, for a command that only reads."""
+        value = await self.send("POST", "/execute/sync", _script(command, arguments), acts=False)
+        return self._client.decode(value, shape)
 
     async def send(self, method: str, path: str, body: object, *, acts: bool) -> msgspec.Raw:
         """The reply's value as JSON."""

@@ -17,12 +17,16 @@ def field(kind: str, description: str, **constraints: Any) -> Schema:
 
 
 ELEMENT = field("string", "An id from appium_find_element.")
-_SESSION = field("string", "Left out, your only session or the one that you selected.")
+_SESSION = field("string", "Default: the current one.")
 
 
 def need(arguments: Arguments, purpose: str, *names: str) -> None:
     if missing := [name for name in names if arguments.get(name) is None]:
         raise Refusal("invalid_argument", f"{purpose} needs {' and '.join(missing)}.")
+
+
+def given(arguments: Arguments, *names: str) -> Arguments:
+    return {name: arguments[name] for name in names if arguments.get(name) is not None}
 
 
 def about_element(element_id: str, detail: str) -> str:
@@ -62,8 +66,18 @@ class Tool:
 
         return register
 
+    def command(self, action: str, done: str, *, android: str = "", ios: str = "", passes: Sequence[str] = ()) -> None:
+        """An action that is one `mobile:` command, on the platforms that have one."""
+
+        @self.action(action)
+        async def run(driver: Driver, arguments: Arguments) -> str:
+            if not (command := driver.choose(android, ios)):
+                raise Refusal("unsupported", f"The action {action} works only on {'Android' if android else 'iOS'}.")
+            await driver.execute(command, given(arguments, *passes))
+            return done
+
     def definition(self) -> dict[str, Any]:
-        action = {"action": field("string", "What to do.", enum=list(self._actions))} if self._actions else {}
+        action = {"action": {"type": "string", "enum": list(self._actions)}} if self._actions else {}
         schema: Schema = {
             "type": "object",
             "properties": {**action, **self._properties, "sessionId": _SESSION},
