@@ -61,6 +61,8 @@ def find(phone: Phone, strategy: str, selector: str) -> list[Widget]:
 
 
 def _by_xpath(phone: Phone, xpath: str) -> list[Widget]:
+    if nth := re.fullmatch(r"\((//.+)\)\[([1-9]\d{0,3})\]", xpath):
+        return _by_xpath(phone, nth[1])[int(nth[2]) - 1 :][:1]
     root, widgets = _tree(phone)
     document = Element("document")
     document.append(root)

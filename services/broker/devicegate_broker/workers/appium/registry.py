@@ -16,7 +16,6 @@ def field(kind: str, description: str, **constraints: Any) -> Schema:
     return {"type": kind, "description": description, **constraints}
 
 
-ELEMENT = field("string", "An id from appium_find_element.")
 _SESSION = field("string", "Default: the current one.")
 
 

@@ -31,6 +31,21 @@ _WIPE_COMMAND_SECONDS = 28
 # A driver may uninstall its helper apps or shut a simulator down.
 _DELETE_SECONDS = 120
 
+# What appium-mcp's users get unless they say otherwise: no permission dialogs, and no waiting for a still screen.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "uiautomator2": {
+        "appium:autoGrantPermissions": True,
+        "appium:settings[actionAcknowledgmentTimeout]": 0,
+        "appium:settings[waitForIdleTimeout]": 0,
+        "appium:settings[waitForSelectorTimeout]": 0,
+    },
+    "xcuitest": {
+        "appium:settings[animationCoolOffTimeout]": 0.5,
+        "appium:settings[maxTypingFrequency]": 45,
+        "appium:settings[pageSourceExcludedAttributes]": "visible,accessible",
+    },
+}
+
 
 class _Session(msgspec.Struct, rename="camel"):
     session_id: str
@@ -79,7 +94,8 @@ class AppiumWorker:
     async def create(self, launch: Launch) -> Remote:
         if launch.tool != SESSION_TOOL:
             raise Refusal("unsupported", f"Worker '{self._name}' creates sessions only with {SESSION_TOOL}.")
-        body = {"capabilities": {"alwaysMatch": launch.capabilities, "firstMatch": [{}]}}
+        defaults = _DEFAULTS.get(str(launch.capabilities.get("appium:automationName")).lower(), {})
+        body = {"capabilities": {"alwaysMatch": defaults | launch.capabilities, "firstMatch": [{}]}}
         try:
             value = await self._client.send("POST", "/session", body, launch.timeout, acts=True)
             session = msgspec.json.decode(value, type=_Session)
