@@ -52,7 +52,7 @@ class Leases:
 
     @asynccontextmanager
     async def keeping(self, lease: Lease) -> AsyncIterator[None]:
-        """Renew a lease, which may have been written as part of another commit, until the block ends."""
+        """Renew a lease until the block ends. It must be in the store already, or a renewal would count it lost."""
         self._kept.add(lease)
         try:
             yield

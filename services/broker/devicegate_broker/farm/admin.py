@@ -1,6 +1,5 @@
 """Devices and sessions as an admin sees them in their tenant, and an operator everywhere."""
 
-import asyncio
 import time
 from typing import Any
 
@@ -75,11 +74,9 @@ class FarmAdmin:
         if force and (device := farm.fleet.inventory.devices.get(session.device)):
             self._require_own_pool(caller, device)
         self._audit.record(request_id.get(), caller, "sessions.force" if force else "sessions.end", target=session.id)
-        cleaning = await farm.runner.end(session.id, _ENDED_BY_ADMIN) or farm.runner.finish(session.id)
-        await asyncio.wait([cleaning], timeout=farm.fleet.settings.sessions.max_wait)
+        await farm.end(session.id, _ENDED_BY_ADMIN)
         if force:
             await farm.ledger.free(session.id)
-            await asyncio.wait([farm.runner.finish(session.id)], timeout=5)
             farm.dispatcher.kick()
         after = await farm.ledger.get(session.id)
         return {"id": session.id, "deviceFree": after is None or after.state == "ended" or not after.device}

@@ -89,18 +89,18 @@ class Creator:
 
     async def _open(self, session: Session, proceed: Callable[[Session], Awaitable[object]]) -> Session:
         waiter = Lease(waiter_lease(session.id))
-        async with self._leases.keeping(waiter):
-            try:
-                await self._ledger.admit(session, waiter, self._fleet.settings.sessions.queue_depth)
+        try:
+            await self._ledger.admit(session, waiter, self._fleet.settings.sessions.queue_depth)
+            async with self._leases.keeping(waiter):
                 await self._reserve(session)
                 await proceed(session)
                 told = await self._ledger.update(session.id, lambda s: s.live, told=True)
                 if told is None:
                     return await self.wait(session.id, 0)
-            except BaseException:
-                self._withdraw(session)
-                raise
-            if_never_received(lambda: self._withdraw(session))
+        except BaseException:
+            self._withdraw(session)
+            raise
+        if_never_received(lambda: self._withdraw(session))
         return told
 
     async def _reserve(self, session: Session) -> None:

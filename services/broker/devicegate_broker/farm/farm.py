@@ -1,5 +1,9 @@
 """The parts of the farm, wired together, and their background work."""
 
+import time
+from contextlib import suppress
+
+from devicegate.refusal import Refusal
 from devicegate.settings import Settings
 from devicegate.store import Store
 from devicegate.tasks import Tasks
@@ -10,6 +14,7 @@ from devicegate_broker.farm.fleet import Fleet
 from devicegate_broker.farm.keeper import TICK_SECONDS, Keeper
 from devicegate_broker.farm.ledger import Ledger
 from devicegate_broker.farm.reach import Reach
+from devicegate_broker.farm.records import Ending
 from devicegate_broker.farm.runner import Runner
 from devicegate_broker.leases import Leases
 from devicegate_broker.quota import Quota
@@ -34,6 +39,12 @@ class Farm:
     def configure(self, settings: Settings) -> None:
         self.fleet.configure(settings)
         self.activity.configure()
+
+    async def end(self, session_id: str, ending: Ending) -> None:
+        """Also waits for the clean-up, whoever does it, so that a create straight after this finds its quota free."""
+        await self.runner.end(session_id, ending)
+        with suppress(Refusal):
+            await self.creator.wait(session_id, time.monotonic() + self.fleet.settings.sessions.max_wait)
 
     async def hand_over(self) -> None:
         """Leave the queue and the keeping to other Brokers, and answer every waiting create with its id."""

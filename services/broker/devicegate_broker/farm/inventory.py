@@ -56,9 +56,13 @@ class Device(NamedTuple):
     # False for one of several slots, which is a different phone each time.
     same_phone: bool
 
+    @property
+    def pinned_platform(self) -> str:
+        return str(self.capabilities.get("platformName", "")).lower()
+
     def meets(self, wanted: Wanted) -> bool:
         pinned = self.capabilities
-        platforms = {self.platform, str(pinned.get("platformName", "")).lower()} - {""}
+        platforms = {self.platform, self.pinned_platform} - {""}
         if wanted.platform and wanted.platform not in (platforms or _PHONE_PLATFORMS):
             return False
         if wanted.version and self.platform and not f"{self.version}.0.".startswith(f"{wanted.version}."):

@@ -11,6 +11,8 @@ from devicegate_broker.farm.records import DeviceState, Ending, Session, ended_b
 MISSED_CHECKS = 6
 # After this many failed creates in a row, a device must start a plain session before it gets a caller's.
 FAILURES_BEFORE_TRIAL = 2
+# A stalled Broker may be late in moving `busy_until` on for a call that is still running.
+_LATE_WRITE_SECONDS = 2
 
 
 def busy_margin(rules: Sessions) -> float:
@@ -35,7 +37,7 @@ def expiry(session: Session, rules: Sessions) -> tuple[float, Ending] | None:
     if session.state != "running":
         return None
     idle_at = session.busy_until + rules.idle_timeout
-    old_at = max(session.started_at + rules.max_age, session.busy_until)
+    old_at = max(session.started_at + rules.max_age, session.busy_until + _LATE_WRITE_SECONDS)
     if old_at < idle_at:
         return old_at, overlong(rules)
     return idle_at, ended_by_us("idle", f"The session was idle for {format_duration(rules.idle_timeout)}.")

@@ -78,7 +78,8 @@ class Runner:
             if current.state != "ending" or (current.quota_released and not gone):
                 return None
             if not gone or (current.remote, current.create_sent_at) != (session.remote, session.create_sent_at):
-                return replace(current, quota_released=True)
+                # The wipe's commands restarted the worker's own timeout.
+                return replace(current, quota_released=True, ended_at=time.time())
             if current.device:
                 await change_device(transaction, current.device, lambda state: replace(state, holder=""))
             return replace(current, state="ended", quota_released=True)
@@ -91,6 +92,8 @@ class Runner:
         remote, limits = session.remote, self._fleet.settings.sessions
         if (
             not remote
+            # It was freed by force, and may be someone else's by now.
+            or not session.device
             or remote.platform not in wiping.PHONE_PLATFORMS
             or (session.ending or DETACHED).cause in _UNWIPEABLE
         ):

@@ -38,7 +38,7 @@ class Start:
         self._lease = lease
         self._member = fleet.member(device.worker)
         self._order = session.order or Order()
-        self._platform = device.platform or session.wanted.platform
+        self._platform = device.platform or session.wanted.platform or device.pinned_platform
         # A plain session, with nothing of the caller's in it, can be started only on a known kind of phone.
         self._can_try = wiping.is_wiped(device, self._platform)
 
@@ -141,9 +141,8 @@ class Start:
             if isinstance(refusal, _Overtaken | StoreUnavailable) or not self._device.same_phone:
                 return state
             state = replace(state, failures=state.failures + 1)
-            return (
-                self._set_aside(state) if not self._can_try and state.failures > rules.FAILURES_BEFORE_TRIAL else state
-            )
+            # A trial that passes clears the count, so a caller's bad app does not get this far on a phone.
+            return self._set_aside(state) if state.failures > rules.FAILURES_BEFORE_TRIAL else state
 
         await self._record(mark, **({} if unknown else {"create_sent_at": 0}))
         await self._ledger.end(
@@ -151,7 +150,7 @@ class Start:
         )
 
     async def _put_back(self, problem: Refusal | None, mark: Mark) -> None:
-        """Nothing is left on the worker. The request keeps its place, unless all workers that could serve it are down."""
+        """Nothing is left on the worker. The request keeps its place, unless every worker for it is down."""
 
         async def change(current: Session, transaction: Transaction) -> Session | None:
             await change_device(transaction, current.device, lambda state: replace(mark(state), holder=""))

@@ -54,8 +54,7 @@ class Forwarder:
                 result = await call()
         except SessionLost as lost:
             ending = ended_by_us("worker_lost", lost.message)
-            if cleaning := await farm.runner.end(session.id, ending):
-                await cleaning
+            await farm.end(session.id, ending)
             raise ending.refusal() from None
         except Refusal as refusal:
             message = _with_our_ids(refusal.message.encode(), involved).decode()

@@ -1,6 +1,5 @@
 """`appium_session_management`: the Broker answers it, so that a worker's idea of "the" session never counts."""
 
-import asyncio
 import time
 from typing import Any
 
@@ -167,10 +166,7 @@ class SessionTool:
         session = await farm.reach.session(owner, session_id)
         if detach and not session.attached:
             raise Refusal("invalid_argument", "Only an attached session can be detached. Use action=delete.")
-        cleaning = await farm.runner.end(session.id, DETACHED if detach else DELETED)
+        await farm.end(session.id, DETACHED if detach else DELETED)
         if await farm.reach.selected(owner) == session.id:
             await farm.ledger.store.commit([Delete(selection_key(owner))])
-        if cleaning:
-            # So that a create straight after this finds the device and the quota free.
-            await asyncio.wait([cleaning], timeout=farm.fleet.settings.sessions.max_wait)
         return text_result(f"Session {session.id} {'detached' if detach else 'deleted'} successfully.")
