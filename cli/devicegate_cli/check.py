@@ -41,7 +41,11 @@ async def _try_all(current: settings.Settings, state_dir: Path) -> bool:
 
 async def _store(current: settings.Settings, state_dir: Path) -> None:
     store = await open_store(current, state_dir)
-    await store.close()
+    try:
+        if weaknesses := await store.weaknesses():
+            raise StartupError("; ".join(weaknesses))
+    finally:
+        await store.close()
 
 
 async def _issuer(issuer: settings.Issuer) -> None:

@@ -11,7 +11,8 @@ from devicegate import __version__
 from devicegate.errors import StartupError
 from devicegate_cli.approvals import approvals
 from devicegate_cli.farm import devices, sessions
-from devicegate_cli.keygen import keygen
+from devicegate_cli.keygen import duration, keygen
+from devicegate_cli.keys import keys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -65,6 +66,7 @@ main.add_command(keygen)
 main.add_command(approvals)
 main.add_command(devices)
 main.add_command(sessions)
+main.add_command(keys)
 
 
 @main.command()
@@ -93,6 +95,7 @@ def up(**options: Any) -> None:
 @_port(8080)
 @_path
 @_mode
+@click.option("--drain", type=duration, default="5s", metavar="5s", help="How long it goes on serving after SIGTERM.")
 def edge(config: Path | None, **options: Any) -> None:
     """Run the edge alone."""
     from devicegate.service import run_service

@@ -86,7 +86,13 @@ async def _up(options: Options) -> None:
         for name, flags in {
             "authz": [f"--port={authz_port}", f"--state-dir={options.state_dir}"],
             "broker": [f"--port={broker_port}", f"--state-dir={options.state_dir}"],
-            "edge": [f"--host={options.host}", f"--port={options.port}", f"--endpoint={options.endpoint}", mode],
+            "edge": [
+                f"--host={options.host}",
+                f"--port={options.port}",
+                f"--endpoint={options.endpoint}",
+                mode,
+                "--drain=1ms",
+            ],
         }.items():
             argv = [sys.executable, "-P", "-m", "devicegate_cli", name, *config, *flags]
             await _start(Child(name, argv, environment), children, exits)

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 # How long a stopping service waits for the calls that it has taken on.
 GRACE_SECONDS = 60
+# Under `up` a person is watching, and hears at once of a store that is not there.
+STORE_PATIENCE_SECONDS = 0 if os.environ.get(SUPERVISED) else 60
 
 
 class Service:

@@ -95,7 +95,7 @@ class Gateway:
         self.config = self.folder / "settings.json"
         self.state_dir = self.folder / "state"
         self.environment = clean_environment(**TOKENS, **(env or {}))
-        self.edge_flags = list(edge_flags)
+        self.edge_flags = ["--drain=300ms", *edge_flags]
         self.command = command
         self.authzs, self.brokers, self.edges = (
             [Process(self, service, number) for number in range(replicas)] for service in ("authz", "broker", "edge")

@@ -64,6 +64,10 @@ class Lane:
         if not listed:
             self._set_ready(False)
 
+    def say_leaving(self) -> None:
+        self._outbox.fields["leaving"] = True
+        self._outbox.nudge()
+
     def retire(self) -> None:
         """Take no new calls, and end once the present ones are answered."""
         self._retired = True

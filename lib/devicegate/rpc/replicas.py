@@ -67,7 +67,13 @@ class Replicas:
                 )
             except grpc.aio.AioRpcError as error:
                 log.warning("A call to %s failed: %s: %s", self._label, error.code().name, error.details())
+        if not repeatable:
+            raise Refusal("outcome_unknown", f"The gateway's {self._label} did not answer. Read before repeating it.")
         raise self.unavailable()
+
+    def say_leaving(self) -> None:
+        for lane, _ in self._lanes.values():
+            lane.say_leaving()
 
     def unavailable(self) -> Refusal:
         return Refusal("unavailable", f"The gateway's {self._label} is not answering. Try again in a few seconds.")
@@ -131,6 +137,8 @@ class Replicas:
                     self._lanes[address] = (lane, channel)
                     await lane.run()
                     del self._lanes[address]
+                    # Unary calls share the channel, and closing it under them would cancel their callers.
+                    await channel.close(_UNARY_SECONDS + 1)
                 failures = failures + 1 if lane.problem else 0
                 # Services start in any order, so the first few refusals are no news.
                 if failures > 30 and lane.problem != reported:

@@ -1,7 +1,8 @@
 """A gRPC server with health checks."""
 
 import grpc
-from grpc_health.v1 import health, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
 
 from devicegate.errors import StartupError
 from devicegate.network import join_address, require_free_port
@@ -15,6 +16,11 @@ class RpcServer:
         self.grpc = grpc.aio.server(options=[*MESSAGE_OPTIONS, ("grpc.so_reuseport", 0)])
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
+
+    async def publish(self, service: str) -> None:
+        """Name a public service to health checks and to reflection."""
+        await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
+        reflection.enable_server_reflection((service, health.SERVICE_NAME, reflection.SERVICE_NAME), self.grpc)
 
     async def start(self, settings: Grpc, host: str, port: int) -> None:
         require_privacy(settings, host)

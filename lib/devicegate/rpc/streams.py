@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 import grpc
 from google.protobuf.message import Message
 
+from devicegate.rpc import hurry
 from devicegate.rpc.outbox import Outbox
 
 Request = TypeVar("Request", bound=Message)
@@ -21,6 +22,8 @@ Response = TypeVar("Response", bound=Message)
 log = logging.getLogger(__name__)
 
 _CROSSING_SECONDS = 5
+# Above what an edge lets in. Past it the stream is not read, and gRPC's flow control holds the client back.
+_MAX_UNANSWERED = 32_000
 _current: ContextVar[tuple[dict[int, Callable[[], object]], int] | None] = ContextVar("streamed_call", default=None)
 
 
@@ -35,20 +38,27 @@ def if_never_received(undo: Callable[[], object]) -> None:
 class StreamServer(Generic[Request, Response]):
     def __init__(self, batch_type: Callable[..., Any]) -> None:
         self._batch_type = batch_type
-        self._outboxes: set[Outbox] = set()
+        self._outboxes: dict[Outbox, hurry.Hurry] = {}
         self._draining = False
 
     def drain(self) -> None:
         """Ask every client to finish what it has here and send new work elsewhere."""
         self._draining = True
-        for outbox in self._outboxes:
+        for outbox, waits in self._outboxes.items():
+            waits.begin()
             outbox.fields["draining"] = True
             outbox.nudge()
 
     async def serve(
-        self, context: grpc.aio.ServicerContext[Any, Any], handle: Callable[[Request], Awaitable[tuple[Response, int]]]
+        self,
+        context: grpc.aio.ServicerContext[Any, Any],
+        handle: Callable[[Request], Awaitable[tuple[Response, int]]],
+        recheck: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """`handle` gives a response and about how many bytes it holds. It never raises."""
+        """`handle` gives a response and about how many bytes it holds. It never raises.
+
+        `recheck` runs before each batch, and may abort the stream.
+        """
         outbox = Outbox(self._batch_type)
         running: dict[int, asyncio.Task[None]] = {}
         undos: dict[int, Callable[[], object]] = {}
@@ -62,11 +72,15 @@ class StreamServer(Generic[Request, Response]):
                 running.pop(call_id, None)
 
         writer = spawn(outbox.run(context.write))
-        self._outboxes.add(outbox)
+        waits = self._outboxes[outbox] = hurry.Hurry()
+        hurry.current.set(waits)
         if self._draining:
+            waits.begin()
             outbox.fields["draining"] = True
         try:
             while (batch := await context.read()) is not grpc.aio.EOF:
+                if recheck:
+                    await recheck()
                 for call_id, request in zip(batch.ids, batch.items, strict=False):
                     running[call_id] = spawn(answer(call_id, request))
                 for call_id in batch.cancelled:
@@ -76,13 +90,18 @@ class StreamServer(Generic[Request, Response]):
                         undo()
                 if not batch.ids:
                     outbox.nudge()
+                if getattr(batch, "leaving", False):
+                    waits.begin()
+                while len(running) + len(outbox.items) > _MAX_UNANSWERED:
+                    outbox.nudge()
+                    await asyncio.sleep(0.01)
             # A client that has only finished sending still gets its answers. One that has gone cancels us here.
             if running:
                 await asyncio.wait(running.values())
             outbox.close()
             await writer
         finally:
-            self._outboxes.discard(outbox)
+            del self._outboxes[outbox]
             for task in (writer, *running.values()):
                 task.cancel()
             await asyncio.gather(writer, return_exceptions=True)

@@ -7,6 +7,7 @@ from devicegate.errors import StartupError
 # The secrets with which the edge and the Broker prove themselves to the other services.
 EDGE_TOKEN = "DEVICEGATE_EDGE_TOKEN"
 BROKER_TOKEN = "DEVICEGATE_BROKER_TOKEN"
+STORE_PASSWORD = "DEVICEGATE_STORE_PASSWORD"
 # How `devicegate up` adds to the settings: JSON whose lists are appended, unless the name ends in `!`.
 ADDITIONS = "DEVICEGATE_ADDITIONS"
 # Set by `devicegate up`, whose end closes each service's standard input.

@@ -13,7 +13,7 @@ from devicegate.settings.root import Settings
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
-_NEED_A_RESTART = ("grpc",)
+_NEED_A_RESTART = ("grpc", "store")
 
 
 class LiveSettings:

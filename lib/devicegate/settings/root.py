@@ -1,12 +1,13 @@
 """The whole settings file, and the checks that span its sections."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from devicegate.refusal import did_you_mean
 from devicegate.settings.auth import Auth
@@ -44,12 +45,34 @@ class Settings(Section):
     allowed_origins: Annotated[tuple[HttpUrl, ...], OneOrMany] = Field(
         (), description="Web origins that may call, besides `publicUrl` and loopback."
     )
+    store: str | None = Field(
+        None,
+        repr=False,
+        description="Valkey or Redis: `redis://`, `rediss://` or `redis+sentinel://`. Left out, SQLite.",
+    )
+    max_calls: PositiveInt = Field(
+        20_000, le=30_000, description="Calls in flight on one edge. A tenant gets at most half."
+    )
     auth: Auth = Field(default_factory=Auth)
     sessions: Sessions = Field(default_factory=Sessions)
     mobilerun: Mobilerun = Field(default_factory=Mobilerun)
     tenants: dict[Name, Tenant] = Field({}, validate_default=True)
     workers: tuple[Worker, ...] = ()
     grpc: Grpc = Field(default_factory=Grpc)
+
+    @field_validator("store")
+    @classmethod
+    def _store_url(cls, url: str | None) -> str | None:
+        if not url:
+            return None
+        scheme, _, rest = url.partition("://")
+        host = r"(?:\[[0-9a-fA-F:]+\]|[\w.-]+)(?::\d{1,5})?"
+        places = rf"{host}(?:, ?{host})*/[\w.-]+" if scheme.lower().endswith("+sentinel") else host
+        if not re.fullmatch(r"(?i)(redis|valkey)s?(\+sentinel)?", scheme) or not re.fullmatch(
+            rf"(?:[^/?#]*@)?{places}(?:/\d*)?(?:\?.*)?", rest
+        ):
+            raise ValueError("must be redis://host:6379/0, rediss://… or redis+sentinel://host:26379,host:26379/name/0")
+        return f"{scheme.lower()}://{rest}"
 
     @field_validator("tenants")
     @classmethod

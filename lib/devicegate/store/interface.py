@@ -94,4 +94,7 @@ class Store(Protocol):
     async def charge(self, groups: list[tuple[Charge, ...]]) -> list[int]:
         """Apply each group whole or not at all, in order. Gives 0 for each that passed, else the ms to wait."""
 
+    async def weaknesses(self) -> list[str]:
+        """Ways in which it is set up to lose data, each with its remedy."""
+
     async def close(self) -> None: ...

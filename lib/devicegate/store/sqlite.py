@@ -148,6 +148,9 @@ class SqliteStore:
                 run("DELETE FROM counters WHERE ends <= ?", (now,))
             return waits
 
+    async def weaknesses(self) -> list[str]:
+        return []
+
     async def close(self) -> None:
         self._thread.shutdown()
         for connection in (self._reader, self._counters, self._writer):

@@ -14,6 +14,7 @@ from devicegate.settings import Settings
 from devicegate.store import Charge, Store
 from devicegate.tasks import Batcher
 from devicegate_authz.keys import Keys
+from devicegate_authz.last_use import LastUse
 from devicegate_authz.oauth import Issuers
 
 # Nothing revokes a JWT but the removal of its signing key, which we learn of only every few minutes.
@@ -34,6 +35,7 @@ class Decider:
         self.settings = settings
         self.keys = Keys(settings.auth, store)
         self.issuers: Issuers = Issuers(settings.auth.oauth, previous.issuers if previous else None)
+        self.last_use: LastUse = previous.last_use if previous else LastUse(store)
         self.rules = ScopeRules(settings.auth)
         self._charges = Batcher(store.charge)
         self._verified: Cache[str, Caller] = Cache(40_000)
@@ -87,6 +89,8 @@ class Decider:
         else:
             identity, lasts = await self.issuers.verify(credential), _JWT_CACHE_SECONDS
         caller = self._caller(identity)
+        if identity.key_id and not 0 < identity.expires_at_ms <= time.time() * 1000:
+            self.last_use.note(identity.key_id)
         self._verified.put(credential, caller, began + lasts)
         return caller
 

@@ -10,6 +10,7 @@ from devicegate.common.v1.common_pb2 import Identity
 from devicegate.refusal import Refusal
 from devicegate.settings import Auth
 from devicegate.store import Delete, Put, Store
+from devicegate.store.transaction import read
 
 
 class Key(msgspec.Struct, frozen=True, gc=False):
@@ -22,6 +23,18 @@ class Key(msgspec.Struct, frozen=True, gc=False):
     roles: tuple[str, ...]
     expires_at_ms: int = 0
     name: str = ""
+    # After a rotation, the old secret works until then.
+    previous_hash: str = ""
+    previous_until_ms: int = 0
+
+    def opened_by(self, secret_hash: str) -> "Key | None":
+        """The key as the holder of that secret has it."""
+        if hmac.compare_digest(secret_hash, self.hash):
+            return self
+        if not hmac.compare_digest(secret_hash, self.previous_hash):
+            return None
+        ends = min(self.previous_until_ms, self.expires_at_ms or self.previous_until_ms)
+        return msgspec.structs.replace(self, hash=secret_hash, expires_at_ms=ends)
 
     def identity(self) -> Identity:
         return Identity(
@@ -38,7 +51,8 @@ class Key(msgspec.Struct, frozen=True, gc=False):
 
 def token_identity(token: Key, key: Key | None) -> Identity | None:
     """A token is a copy of its key as it was. It keeps only what the key still has, and ends with it."""
-    if key is None or (key.hash, key.tenant, key.subject) != (token.hash, token.tenant, token.subject):
+    key = key.opened_by(token.hash) if key else None
+    if key is None or (key.tenant, key.subject) != (token.tenant, token.subject):
         return None
     identity = msgspec.structs.replace(
         token,
@@ -54,7 +68,7 @@ class Keys:
     def __init__(self, auth: Auth, store: Store) -> None:
         self._store = store
         self._token_ttl_ms = auth.session_ttl_ms
-        self._configured = {
+        self.configured = {
             key.id: Key(
                 key.id,
                 key.hash or apikeys.digest(key.secret),
@@ -70,15 +84,17 @@ class Keys:
         }
 
     async def find(self, key_id: str) -> Key | None:
-        return self._configured.get(key_id)
+        return self.configured.get(key_id) or await read(self._store, key_record(key_id), Key)
 
     async def verify_key(self, credential: str) -> Key:
-        for key_id, secret in apikeys.readings(credential):
+        readings = apikeys.readings(credential)
+        # The ids in the store hold no underscore, so only the first reading can be one of them.
+        for key_id, secret in [each for each in readings if each[0] in self.configured] + readings[:1]:
             # Hashed before the look-up, so that an unknown id costs what a wrong secret does.
             presented = apikeys.digest(secret)
             key = await self.find(key_id)
-            if hmac.compare_digest(presented, key.hash if key else "0" * 64) and key:
-                return key
+            if key and (opened := key.opened_by(presented)):
+                return opened
         raise Refusal("unauthenticated", "The API key is not valid. Check it, or ask the operator for a new one.")
 
     async def verify_token(self, credential: str) -> Identity:
@@ -90,15 +106,21 @@ class Keys:
 
     async def issue_token(self, key: Key, now_ms: int) -> tuple[str, Identity]:
         ends = min(now_ms + self._token_ttl_ms, key.expires_at_ms or now_ms + self._token_ttl_ms)
-        record = msgspec.structs.replace(key, expires_at_ms=ends)
+        record = msgspec.structs.replace(key, expires_at_ms=ends, previous_hash="")
         token = "st_" + secrets.token_urlsafe(32)
         await self._store.commit([Put(_token_record(token), msgspec.json.encode(record), max(1, ends - now_ms))])
         identity = token_identity(record, key)
         assert identity is not None
         return token, identity
 
-    async def revoke_token(self, token: str) -> None:
-        await self._store.commit([Delete(_token_record(token))], replicated=True)
+    async def revoke_token(self, token: str, only_of_tenant: str = "") -> None:
+        record = await read(self._store, _token_record(token), Key)
+        if record and only_of_tenant in ("", record.tenant):
+            await self._store.commit([Delete(_token_record(token))], replicated=True)
+
+
+def key_record(key_id: str) -> str:
+    return f"key/{key_id}"
 
 
 def _token_record(token: str) -> str:

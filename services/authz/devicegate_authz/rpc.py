@@ -1,131 +1,189 @@
 """AuthZ over gRPC: checks the calling service, and turns refusals into responses."""
 
 import asyncio
-import hmac
-import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import grpc
+import msgspec
 
 from devicegate.authz.v1 import authz_pb2 as pb
 from devicegate.authz.v1.authz_pb2_grpc import AuthzServiceServicer
+from devicegate.authz.v1.keys_pb2 import ManageRequest, ManageResponse
+from devicegate.authz.v1.keys_pb2_grpc import KeyServiceServicer
+from devicegate.common.v1.common_pb2 import Identity
 from devicegate.logs import Audit
 from devicegate.refusal import Refusal
 from devicegate.rpc.security import bearer
 from devicegate.rpc.streams import StreamServer
-from devicegate_authz.decider import Decider
+from devicegate.store import Store
+from devicegate_authz.clients import Client, identify_client
+from devicegate_authz.decider import Caller, Decider
+from devicegate_authz.key_admin import KeyAdmin
 from devicegate_authz.quotas import Quotas
-
-log = logging.getLogger(__name__)
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
 _MAX_CHECKS = 1000
+_MAX_NAME_CHARS = 256
 _RESPONSE_BYTES = 256
+# Nothing reconciles another service's holds, so one that it forgets must lapse.
+_DEFAULT_HOLD_SECONDS = 3600
+_BROKERS_RESOURCES = ("sessions", "turns")
+_STATUSES = {
+    "unauthenticated": grpc.StatusCode.UNAUTHENTICATED,
+    "insufficient_scope": grpc.StatusCode.PERMISSION_DENIED,
+}
 
 
-class AuthzRpc(AuthzServiceServicer):
-    def __init__(self, decider: Decider, quotas: Quotas, audit: Audit, service_tokens: dict[str, str]) -> None:
+class AuthzRpc(AuthzServiceServicer, KeyServiceServicer):
+    def __init__(self, decider: Decider, store: Store, audit: Audit, internal_tokens: dict[str, str]) -> None:
         self.decider = decider
         self.streams: StreamServer[pb.CheckRequest, pb.CheckResponse] = StreamServer(pb.CheckStreamResponse)
-        self._quotas = quotas
+        self._store = store
+        self._quotas = Quotas(store)
         self._audit = audit
-        self._service_tokens = service_tokens
+        self._internal_tokens = {name: token.encode() for name, token in internal_tokens.items()}
 
     async def Authenticate(self, request: pb.AuthenticateRequest, context: Context) -> pb.AuthenticateResponse:
-        await self._service(context)
-        response = pb.AuthenticateResponse()
+        client, response = await self._client(context), pb.AuthenticateResponse()
         with self._deciding(response, request.request_id, "authenticate"):
-            response.identity.CopyFrom((await self.decider.authenticate(request.credential)).identity)
+            response.identity.CopyFrom((await self._end_user(client, request.credential)).identity)
         return response
 
     async def Check(self, request: pb.CheckRequest, context: Context) -> pb.CheckResponse:
-        await self._service(context)
-        return (await self._check(request))[0]
+        return (await self._check(await self._client(context), request))[0]
 
     async def CheckMany(self, request: pb.CheckManyRequest, context: Context) -> pb.CheckManyResponse:
-        await self._service(context)
+        client = await self._client(context)
         if len(request.checks) > _MAX_CHECKS:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"At most {_MAX_CHECKS} checks fit in one call.")
-        answers = await asyncio.gather(*map(self._check, request.checks))
+        answers = await asyncio.gather(*(self._check(client, check) for check in request.checks))
         return pb.CheckManyResponse(results=[response for response, _ in answers])
 
     async def CheckStream(self, request_iterator: Any, context: Context) -> None:  # type: ignore[override]
-        await self._service(context)
-        await self.streams.serve(context, self._check)
+        client = await self._client(context)
+
+        async def still_the_same() -> None:
+            """A stream must not outlast its service's key, or that key's rights."""
+            if await self._client(context) != client:
+                await context.abort(grpc.StatusCode.UNAUTHENTICATED, "The calling service's rights have changed.")
+
+        await self.streams.serve(context, partial(self._check, client), None if client.internal else still_the_same)
 
     async def ReserveQuota(self, request: pb.ReserveQuotaRequest, context: Context) -> pb.ReserveQuotaResponse:
-        service = await self._service(context)
-        response = pb.ReserveQuotaResponse()
-        try:
-            ttl_ms = request.ttl_seconds * 1000
-            await self._quotas.reserve(self.decider.settings, service, request.hold, request.owner, ttl_ms)
-            response.granted, reason = True, ""
-        except Refusal as refusal:
-            response.refusal.CopyFrom(refusal.to_proto())
-            reason = refusal.code
-        self._audit.record(request.request_id, request.owner, f"quota:{request.hold.resource}", reason)
+        client, response = await self._client(context), pb.ReserveQuotaResponse()
+        action = f"quota:{request.hold.resource[:_MAX_NAME_CHARS]}"
+        # Until the owner is known to be the client's to name, the audit line does not name them.
+        with self._deciding(
+            response, request.request_id, action, request.owner if client.may_ask_about(request.owner.tenant) else None
+        ):
+            _require_own_hold(client, request.hold, request.owner)
+            seconds = request.ttl_seconds or (0 if client.internal else _DEFAULT_HOLD_SECONDS)
+            await self._quotas.reserve(self.decider.settings, client.name, request.hold, request.owner, seconds * 1000)
+            response.granted = True
         return response
 
     async def ReleaseQuota(self, request: pb.ReleaseQuotaRequest, context: Context) -> pb.ReleaseQuotaResponse:
-        service = await self._service(context)
+        client = await self._client(context)
         try:
-            await self._quotas.release(service, request.hold, request.owner, for_good=service == "broker")
+            _require_own_hold(client, request.hold, request.owner)
+            await self._quotas.release(client.name, request.hold, request.owner, for_good=client.internal)
         except Refusal as refusal:
             return pb.ReleaseQuotaResponse(refusal=refusal.to_proto())
         return pb.ReleaseQuotaResponse()
 
     async def IssueToken(self, request: pb.IssueTokenRequest, context: Context) -> pb.IssueTokenResponse:
-        await self._service(context)
-        response = pb.IssueTokenResponse()
+        client, response = await self._client(context), pb.IssueTokenResponse()
         with self._deciding(response, request.request_id, "token:issue"):
             if not request.api_key.startswith("ak_"):
                 raise Refusal("unauthenticated", "Only an API key (ak_…) can be exchanged for a session token.")
-            await self.decider.authenticate(request.api_key)
+            await self._end_user(client, request.api_key)
             key = await self.decider.keys.verify_key(request.api_key)
             response.token, identity = await self.decider.keys.issue_token(key, round(time.time() * 1000))
             response.identity.CopyFrom(identity)
         return response
 
     async def RevokeToken(self, request: pb.RevokeTokenRequest, context: Context) -> pb.RevokeTokenResponse:
-        await self._service(context)
-        response = pb.RevokeTokenResponse()
+        client, response = await self._client(context), pb.RevokeTokenResponse()
         with self._deciding(response, request.request_id, "token:revoke"):
             if not request.token.startswith("st_"):
                 raise Refusal("invalid_argument", "Only a session token (st_…) can be revoked this way.")
-            await self.decider.keys.revoke_token(request.token)
+            await self.decider.keys.revoke_token(request.token, client.tenant)
             self.decider.forget(request.token)
         return response
 
-    async def _check(self, request: pb.CheckRequest) -> tuple[pb.CheckResponse, int]:
-        decider, identity = self.decider, None
+    async def Manage(self, request: ManageRequest, context: Context) -> ManageResponse:
+        if await self._client(context) != Client("edge", internal=True):
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "Keys are managed through the edge.")
         try:
-            caller = await decider.identify(request)
+            admin = KeyAdmin(self.decider, self._store, request.caller)
+            result = await admin.run(request.name, msgspec.json.decode(request.arguments_json))
+        except Exception as error:
+            refusal = Refusal.of(error)
+            self._audit.record(request.request_id, request.caller, request.name, refusal.code)
+            return ManageResponse(refusal=refusal.to_proto())
+        self._audit.record(request.request_id, request.caller, request.name, target=result.get("id", ""))
+        return ManageResponse(result_json=msgspec.json.encode(result))
+
+    async def _check(self, client: Client, request: pb.CheckRequest) -> tuple[pb.CheckResponse, int]:
+        decider, identity, action, request_id = self.decider, None, request.action, request.request_id
+        try:
+            if client.internal:
+                caller = await decider.identify(request)
+            elif 0 < len(action) <= _MAX_NAME_CHARS and len(request_id) <= _MAX_NAME_CHARS:
+                caller = await self._end_user(client, request.credential)
+            else:
+                action, request_id = "", ""
+                raise Refusal(
+                    "invalid_argument",
+                    f"action is required. It and request_id hold at most {_MAX_NAME_CHARS} characters.",
+                )
             identity = caller.identity
             await decider.authorize(caller, request)
         except Exception as error:
             refusal = Refusal.of(error)
-            self._audit.record(request.request_id, identity, request.action, refusal.code)
+            self._audit.record(request_id, identity, action, refusal.code)
             return pb.CheckResponse(refusal=refusal.to_proto(), identity=identity), _RESPONSE_BYTES
-        self._audit.record(request.request_id, identity, request.action)
+        self._audit.record(request_id, identity, action)
         return pb.CheckResponse(allowed=True, identity=identity), _RESPONSE_BYTES
 
+    async def _end_user(self, client: Client, credential: str) -> Caller:
+        """To a service of one tenant, another tenant's credential looks like a wrong one."""
+        try:
+            caller = await self.decider.authenticate(credential)
+            if client.may_ask_about(caller.identity.tenant):
+                return caller
+        except Refusal as refusal:
+            if not client.tenant or refusal.code != "unauthenticated":
+                raise
+        raise Refusal("unauthenticated", "The credential is missing, not valid or expired.")
+
     @contextmanager
-    def _deciding(self, response: Any, request_id: str, action: str) -> Iterator[None]:
+    def _deciding(self, response: Any, request_id: str, action: str, who: Identity | None = None) -> Iterator[None]:
+        reason = ""
         try:
             yield
-        except Refusal as refusal:
+        except Exception as error:
+            refusal = Refusal.of(error)
             response.refusal.CopyFrom(refusal.to_proto())
-            self._audit.record(request_id, None, action, refusal.code)
-        else:
-            self._audit.record(request_id, getattr(response, "identity", None), action)
+            reason = refusal.code
+        self._audit.record(request_id[:_MAX_NAME_CHARS], who or getattr(response, "identity", None), action, reason)
 
-    async def _service(self, context: Context) -> str:
-        presented = bearer(context).encode()
-        names = [name for name, token in self._service_tokens.items() if hmac.compare_digest(presented, token.encode())]
-        if not names:
-            await context.abort(grpc.StatusCode.UNAUTHENTICATED, "The calling service's credential is not valid.")
-        return names[0]
+    async def _client(self, context: Context) -> Client:
+        try:
+            return await identify_client(bearer(context), self._internal_tokens, self.decider)
+        except Refusal as refusal:
+            self._audit.record("", None, "authz/call", refusal.code)
+            status = _STATUSES.get(refusal.code, grpc.StatusCode.UNAVAILABLE)
+            await context.abort(status, f"The calling service is refused. {refusal.message}")
+
+
+def _require_own_hold(client: Client, hold: pb.Hold, owner: Identity) -> None:
+    if not client.may_ask_about(owner.tenant):
+        raise Refusal("insufficient_scope", "owner.tenant must be the calling service's own tenant.")
+    if hold.resource in _BROKERS_RESOURCES and not client.internal:
+        raise Refusal("policy_denied", f"The resource '{hold.resource}' is the gateway's own. Choose another name.")

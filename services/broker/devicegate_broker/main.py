@@ -5,7 +5,7 @@ from pathlib import Path
 from devicegate.broker.v1.broker_pb2_grpc import add_BrokerServiceServicer_to_server
 from devicegate.rpc.authz import InternalAuthz
 from devicegate.rpc.server import RpcServer
-from devicegate.service import GRACE_SECONDS, Service
+from devicegate.service import GRACE_SECONDS, STORE_PATIENCE_SECONDS, Service
 from devicegate.settings.environment import BROKER_TOKEN, EDGE_TOKEN, service_token
 from devicegate.store import open_store
 from devicegate.tasks import Tasks
@@ -21,7 +21,7 @@ from devicegate_broker.rpc import BrokerRpc
 async def start(service: Service, host: str, port: int, state_dir: Path) -> None:
     settings, exits = service.settings, service.exits
     edge_token, own_token = service_token(EDGE_TOKEN), service_token(BROKER_TOKEN)
-    store = await open_store(settings, state_dir)
+    store = await open_store(settings, state_dir, STORE_PATIENCE_SECONDS)
     exits.push_async_callback(store.close)
     authz = InternalAuthz(settings.grpc, own_token)
     exits.push_async_callback(authz.replicas.close)

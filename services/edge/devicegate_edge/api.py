@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from devicegate.limits import MIB
 from devicegate.refusal import Refusal
 from devicegate_edge.convert import as_object
 from devicegate_edge.gateway import Gateway, Unauthorized
@@ -26,7 +27,7 @@ class Api:
             who = await gateway.authorize(operation.check, credential, request_id)
             if request.method != "POST":
                 raise Refusal("invalid_argument", "Send it as a POST.")
-            body = await read_body(request)
+            body = await read_body(request, MIB)
             arguments = operation.convert(as_object(parse_body(body) if body.strip() else None))
             return json_response(await gateway.manage(who, operation.name, arguments, request_id), request_id)
         except Unauthorized as error:

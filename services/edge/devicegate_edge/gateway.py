@@ -1,9 +1,11 @@
 """A tool call: convert, one AuthZ decision, one Broker call."""
 
 import logging
+import time
 from typing import Any
 
 from devicegate.authz.v1.authz_pb2 import CheckRequest, Scopes
+from devicegate.authz.v1.keys_pb2 import ManageRequest
 from devicegate.broker.v1.broker_pb2 import CALL_KIND_MANAGEMENT, CALL_KIND_RESOURCE, CallRequest, GetCatalogResponse
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.limits import MAX_CREDENTIAL_CHARS, MAX_REQUEST_BYTES, MIB
@@ -16,10 +18,12 @@ from devicegate_edge import auth_tools
 from devicegate_edge.broker_client import BrokerClient
 from devicegate_edge.convert import as_object
 from devicegate_edge.jsonrpc import encode
+from devicegate_edge.shedding import LoginThrottle, Shares, overloaded
 from devicegate_edge.tools import Toolbox
 
 log = logging.getLogger(__name__)
 
+_UPLOAD_BYTES = 8 * MAX_REQUEST_BYTES
 _UNKNOWN_TOOL = CheckRequest(action="mcp/unknown-tool", default_scopes=Scopes())
 
 
@@ -40,10 +44,16 @@ class Gateway:
         self._audit = audit
         self._warned: set[str] = set()
         self.settings = settings
+        self.stopping = False
+        self.calls = Shares(settings.max_calls, "calls in flight")
+        self.uploads = Shares(_UPLOAD_BYTES, "large requests in flight")
+        self._deciding = 0
+        self._logins = LoginThrottle()
         self._use(GetCatalogResponse(incomplete=True))
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
+        self.calls.capacity = settings.max_calls
         self._use(self.toolbox.catalog)
 
     async def refresh_catalog(self) -> None:
@@ -111,24 +121,51 @@ class Gateway:
         if len(encoded) > MAX_REQUEST_BYTES:
             raise Refusal("too_large", f"Written out, the arguments are over {MAX_REQUEST_BYTES // MIB} MiB.")
         request = CallRequest(caller=who, name=name, arguments_json=encoded, request_id=request_id)
-        return await self.broker.call(request, len(encoded), tool.bulky)
+        return await self._call_broker(request, len(encoded), tool.bulky)
 
     async def read_resource(self, uri: str, credential: str, request_id: str) -> bytes:
         who = await self.identify(credential, "mcp/resources/read", request_id, cost=1)
         request = CallRequest(caller=who, kind=CALL_KIND_RESOURCE, name=uri[:2048], request_id=request_id)
-        return await self.broker.call(request, 0, bulky=True)
+        return await self._call_broker(request, 0, bulky=True)
 
     async def manage(self, who: Identity, name: str, arguments: dict[str, Any], request_id: str) -> bytes:
         encoded = encode(arguments)
+        if name.startswith("keys."):
+            return await self.authz.manage_keys(
+                ManageRequest(caller=who, name=name, arguments_json=encoded, request_id=request_id)
+            )
         request = CallRequest(
             caller=who, kind=CALL_KIND_MANAGEMENT, name=name, arguments_json=encoded, request_id=request_id
         )
-        return await self.broker.call(request, len(encoded), bulky=True)
+        return await self._call_broker(request, len(encoded), bulky=True)
 
     async def _decide(self, template: CheckRequest, credential: str, request_id: str) -> Identity:
         check = CheckRequest(credential=credential[: MAX_CREDENTIAL_CHARS + 1], request_id=request_id)
         check.MergeFrom(template)
-        return await self.authz.check(check)
+        logins, now = self._logins, time.monotonic()
+        if logins.active_until > now:
+            await logins.before(credential)
+        if self._deciding >= self.calls.capacity:
+            raise overloaded("calls in flight")
+        self._deciding += 1
+        try:
+            who = await self.authz.check(check)
+        except Refusal as refusal:
+            if refusal.code == "unauthenticated":
+                logins.failed(credential)
+            raise
+        finally:
+            self._deciding -= 1
+        logins.worked(credential, now)
+        return who
+
+    async def _call_broker(self, request: CallRequest, size: int, bulky: bool) -> bytes:
+        tenant = request.caller.tenant
+        self.calls.take(tenant)
+        try:
+            return await self.broker.call(request, size, bulky)
+        finally:
+            self.calls.give_back(tenant)
 
     def _unknown(self, name: str, who: Identity) -> Refusal:
         near = did_you_mean(name, (tool["name"] for tool in self.toolbox.visible(who)))

@@ -21,7 +21,7 @@ _CATALOG_SECONDS = 1
 _KEEP_ALIVE_SECONDS = 620
 
 
-async def start(service: Service, host: str, port: int, endpoint: str, header_only: bool) -> None:
+async def start(service: Service, host: str, port: int, endpoint: str, header_only: bool, drain: float) -> None:
     settings, exits, token = service.settings, service.exits, service_token(EDGE_TOKEN)
     require_free_port(host, port)
     authz = InternalAuthz(settings.grpc, token)
@@ -56,3 +56,11 @@ async def start(service: Service, host: str, port: int, endpoint: str, header_on
     await runner.setup()
     exits.push_async_callback(runner.cleanup)
     await web.TCPSite(runner, host, port, backlog=4096).start()
+
+    async def leave() -> None:
+        """Load balancers take a moment to notice, and until they have, new requests are still served."""
+        gateway.stopping = True
+        broker.small.say_leaving()
+        await asyncio.sleep(drain)
+
+    exits.push_async_callback(leave)

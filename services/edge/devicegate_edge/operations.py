@@ -21,6 +21,18 @@ def _operation(name: str, needs: dict[str, Any], may: dict[str, Any], scope: str
 
 _NAME = {"type": "string", "minLength": 1, "maxLength": 256}
 _ID = {"id": _NAME}
+_TEXT = {"type": "string", "maxLength": 256}
+_NAMES = {"type": "array", "items": _TEXT, "maxItems": 100}
+_SECONDS = {"type": "integer", "minimum": 1, "maximum": 100 * 365 * 86400}
+_NEW_KEY = {
+    "id": _TEXT,
+    "tenant": _TEXT,
+    "name": _TEXT,
+    "kind": {"enum": ["service", "user"]},
+    "scopes": _NAMES,
+    "roles": _NAMES,
+    "expiresInSeconds": _SECONDS,
+}
 
 OPERATIONS = {
     operation.name: operation
@@ -33,5 +45,9 @@ OPERATIONS = {
         _operation("devices.enable", {"name": _NAME}, {}),
         _operation("sessions.list", {}, {}),
         _operation("sessions.end", _ID, {"force": {"type": "boolean"}}),
+        _operation("keys.create", {"subject": _NAME}, _NEW_KEY),
+        _operation("keys.list", {}, {"tenant": _TEXT}),
+        _operation("keys.rotate", _ID, {"overlapSeconds": _SECONDS | {"minimum": 0}}),
+        _operation("keys.revoke", _ID, {}),
     )
 }

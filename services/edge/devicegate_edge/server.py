@@ -11,6 +11,7 @@ from devicegate_edge import origins
 from devicegate_edge.api import Api
 from devicegate_edge.gateway import Gateway, Unauthorized
 from devicegate_edge.jsonrpc import INVALID_REQUEST, REFUSED, RpcError
+from devicegate_edge.shedding import client_address
 from devicegate_edge.streamable import StreamableHttp
 from devicegate_edge.web import Handler, json_response, refusal_response
 
@@ -28,9 +29,17 @@ class Front:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         request_id = f"{self._id_prefix}-{next(self._numbers):x}"
         current_request_id.set(request_id)
+        client_address.set(request.remote or "")
         origin = request.headers.get("Origin")
-        if origin is None:
-            return await self._route(request, request_id)
+        response = await (
+            self._route(request, request_id) if origin is None else self._from_page(request, request_id, origin)
+        )
+        if self._gateway.stopping:
+            # The client's next request then opens a new connection, to another replica.
+            response.force_close()
+        return response
+
+    async def _from_page(self, request: web.BaseRequest, request_id: str, origin: str) -> web.StreamResponse:
         if not origins.is_allowed(origin, self._gateway.settings):
             error = RpcError(REFUSED, "[policy_denied] This origin may not call. The setting is allowedOrigins.")
             return json_response(error.body(None), request_id, 403)
@@ -61,4 +70,5 @@ class Front:
     async def _health(self, request: web.BaseRequest, request_id: str) -> web.StreamResponse:
         gateway = self._gateway
         up = gateway.authz.replicas.available.is_set() and gateway.broker.small.available.is_set()
+        up = up and not gateway.stopping
         return json_response(b'{"status":"ok"}' if up else b'{"status":"unavailable"}', request_id, 200 if up else 503)

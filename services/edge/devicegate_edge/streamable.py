@@ -4,13 +4,13 @@ from typing import Any
 
 from aiohttp import web
 
-from devicegate.limits import MAX_RESULT_BYTES
+from devicegate.limits import MAX_RESULT_BYTES, MAX_UNAUTHENTICATED_BYTES
 from devicegate.refusal import Refusal
 from devicegate_edge import revisions
 from devicegate_edge.gateway import Gateway
 from devicegate_edge.jsonrpc import INVALID_REQUEST, REFUSED, RpcError, id_of, parse_body
 from devicegate_edge.mcp import Mcp, Reply
-from devicegate_edge.web import header_credential, json_response, read_body
+from devicegate_edge.web import header_credential, json_response, read_body, upload_size
 
 _MAX_BATCH = 100
 
@@ -26,12 +26,21 @@ class StreamableHttp:
         self._mcp = Mcp(gateway)
 
     async def handle(self, request: web.BaseRequest, request_id: str) -> web.StreamResponse:
-        mcp, headers = self._mcp, request.headers
+        mcp = self._mcp
         credential = header_credential(request, self._gateway.settings.auth.gateway_header)
         if request.method != "POST":
             await mcp.admit(credential, "mcp/other", request_id)
             raise RpcError(INVALID_REQUEST, "Send each message as a POST. This server keeps no stream or session.", 405)
-        body = await read_body(request, lambda: mcp.admit(credential, "mcp/upload", request_id))
+        declared = request.content_length
+        if declared is not None and declared <= MAX_UNAUTHENTICATED_BYTES:
+            return await self._answer(request, credential, request_id)
+        who = await mcp.admit(credential, "mcp/upload", request_id)
+        with self._gateway.uploads.holding(who.tenant if who else "", upload_size(request)):
+            return await self._answer(request, credential, request_id)
+
+    async def _answer(self, request: web.BaseRequest, credential: str, request_id: str) -> web.StreamResponse:
+        mcp, headers = self._mcp, request.headers
+        body = await read_body(request)
         try:
             value = parse_body(body)
         except RpcError:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from devicegate.limits import MAX_REQUEST_BYTES, MAX_UNAUTHENTICATED_BYTES, MIB
+from devicegate.limits import MAX_REQUEST_BYTES, MIB
 from devicegate.refusal import Refusal
 from devicegate.rpc.security import strip_bearer
 from devicegate_edge.jsonrpc import INVALID_REQUEST, RpcError
@@ -49,16 +49,21 @@ def header_credential(request: web.BaseRequest, header: str) -> str:
     return strip_bearer(request.headers.get(header, "")).encode(errors="replace").decode()
 
 
-async def read_body(request: web.BaseRequest, admit: Callable[[], Awaitable[object]] | None = None) -> bytes:
-    """`admit` checks the credential, and runs before more than 64 KiB is read."""
-    declared, content = request.content_length, request.content
-    if declared is not None and declared <= MAX_UNAUTHENTICATED_BYTES:
-        if content.is_eof():
-            return content.read_nowait()
-    elif admit:
-        await admit()
-    if (declared or 0) > MAX_REQUEST_BYTES:
+def upload_size(request: web.BaseRequest) -> int:
+    """What a body counts as against the edge's memory. Clients that stream small bodies do not say their size."""
+    if (request.content_length or 0) > MAX_REQUEST_BYTES:
         raise _too_large()
+    return request.content_length or (
+        request.content.total_bytes if request.content.is_eof() else MAX_REQUEST_BYTES // 8
+    )
+
+
+async def read_body(request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES) -> bytes:
+    content = request.content
+    if (request.content_length or 0) > limit:
+        raise _too_large(limit)
+    if content.is_eof() and content.total_bytes <= limit:
+        return content.read_nowait()
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     chunks, size = [], 0
@@ -66,12 +71,12 @@ async def read_body(request: web.BaseRequest, admit: Callable[[], Awaitable[obje
         async with asyncio.timeout(_UPLOAD_SECONDS):
             async for chunk in content.iter_any():
                 chunks.append(chunk)
-                if (size := size + len(chunk)) > MAX_REQUEST_BYTES:
-                    raise _too_large()
+                if (size := size + len(chunk)) > limit:
+                    raise _too_large(limit)
     except (TimeoutError, web.RequestPayloadError):
         raise RpcError(INVALID_REQUEST, "The body did not arrive whole.", 400) from None
     return b"".join(chunks)
 
 
-def _too_large() -> RpcError:
-    return RpcError(INVALID_REQUEST, f"[too_large] A request is at most {MAX_REQUEST_BYTES // MIB} MiB.", 413)
+def _too_large(limit: int = MAX_REQUEST_BYTES) -> RpcError:
+    return RpcError(INVALID_REQUEST, f"[too_large] A request is at most {limit // MIB} MiB.", 413)

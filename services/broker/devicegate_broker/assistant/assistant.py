@@ -59,8 +59,6 @@ class Assistant:
         return chat, card
 
     async def hand_over(self) -> None:
-        """Every waiting call comes back as `running`."""
-        self.waiting.stop()
         await self._duties.cancel()
 
     async def close(self, grace: float) -> None:

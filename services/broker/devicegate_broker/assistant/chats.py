@@ -105,11 +105,6 @@ class Chats:
                 del self._listeners[key]
                 self._heard.pop(key, None)
 
-    def wake_all(self) -> None:
-        for events in self._listeners.values():
-            for event in events:
-                event.set()
-
     async def hear_other_brokers(self) -> None:
         """One read for all listeners, however many wait on each conversation."""
         keys = list(self._listeners)

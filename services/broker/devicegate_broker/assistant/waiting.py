@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from devicegate.rpc import hurry
 from devicegate.store.transaction import Transaction
 from devicegate.tasks import wait_event
 from devicegate_broker.assistant.chats import Chats
@@ -17,19 +18,14 @@ _AWAITED_MARGIN_SECONDS = 15
 class Waiting:
     def __init__(self, chats: Chats) -> None:
         self._chats = chats
-        self._stopping = False
-
-    def stop(self) -> None:
-        self._stopping = True
-        self._chats.wake_all()
 
     async def until(self, chat: Chat, done: Callable[[Chat], object], deadline: float) -> Chat:
-        with self._chats.listening(chat.id) as changed:
+        with self._chats.listening(chat.id) as changed, hurry.current.get().waking(changed) as waits:
             while True:
                 changed.clear()
                 chat = await self._chats.latest(chat)
                 left = deadline - time.monotonic()
-                if done(chat) or left <= 0 or self._stopping:
+                if done(chat) or left <= 0 or waits.now:
                     return chat
                 if chat.awaited_until < time.time() + left:
                     await self._await_until(chat, time.time() + left)

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from devicegate.refusal import Refusal
+from devicegate.rpc import hurry
 from devicegate.rpc.streams import if_never_received
 from devicegate.store.transaction import Transaction
 from devicegate.tasks import wait_event
@@ -37,8 +38,6 @@ class Creator:
         self._quota = quota
         self._runner = runner
         self._kick = kick
-        # Set when this Broker is stopping, so that waits end at once.
-        self.stopping = False
 
     async def create(self, owner: Owner, wanted: Wanted, order: Order) -> Session:
         """Gives a session that is running, or still on its way after the longest wait."""
@@ -80,7 +79,7 @@ class Creator:
                 session = await self._ledger.get(session_id)
                 if session is None:
                     raise ABANDONED.refusal()
-                left = 0 if self.stopping else deadline - time.monotonic()
+                left = 0 if hurry.current.get().now else deadline - time.monotonic()
                 if session.ending and (session.quota_released or left <= 0):
                     raise session.ending.refusal()
                 if session.state == "running" or left <= 0:

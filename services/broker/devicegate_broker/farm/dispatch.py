@@ -7,7 +7,6 @@ import asyncio
 import random
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -18,7 +17,7 @@ from devicegate_broker.farm.fleet import Fleet
 from devicegate_broker.farm.inventory import Device, Wanted
 from devicegate_broker.farm.ledger import QUEUE, SERVED, Ledger, change_device, device_key
 from devicegate_broker.farm.records import DeviceState, Session
-from devicegate_broker.farm.runner import work_lease
+from devicegate_broker.farm.runner import Runner, work_lease
 from devicegate_broker.leases import Lease
 
 _READ_AT_ONCE = 64
@@ -33,10 +32,10 @@ async def take_device(transaction: Transaction, session: Session, device: Device
 
 
 class Dispatcher:
-    def __init__(self, fleet: Fleet, ledger: Ledger, start: Callable[[Session, Device, Lease], None]) -> None:
+    def __init__(self, fleet: Fleet, ledger: Ledger, runner: Runner) -> None:
         self._fleet = fleet
         self._ledger = ledger
-        self._start = start
+        self._runner = runner
         self._kicked = asyncio.Event()
         # What a queued session asks for never changes, so it is read once.
         self._known: dict[str, Session] = {}
@@ -79,7 +78,8 @@ class Dispatcher:
                 if device is None:
                     hopeless.add(request)
                     break
-                if await self._grant(session.id, device):
+                # A grant that is committed must be started, even if we are told to stop meanwhile.
+                if await asyncio.shield(self._runner.tasks.spawn(self._grant(session.id, device))):
                     free[device.key] = False
                     return True
                 current = await self._ledger.get(session.id)
@@ -116,5 +116,5 @@ class Dispatcher:
 
         granted = await self._ledger.change(session_id, change)
         if granted:
-            self._start(granted, device, lease)
+            self._runner.start(granted, device, lease)
         return granted is not None

@@ -27,7 +27,7 @@ class Farm:
         self.reach = Reach(self.fleet, self.ledger)
         self.activity = Activity(self.fleet, self.ledger)
         self.runner: Runner = Runner(self.fleet, self.ledger, leases, quota, lambda: self.dispatcher.kick())
-        self.dispatcher: Dispatcher = Dispatcher(self.fleet, self.ledger, self.runner.start)
+        self.dispatcher: Dispatcher = Dispatcher(self.fleet, self.ledger, self.runner)
         self.creator = Creator(self.fleet, self.ledger, leases, quota, self.runner, self.dispatcher.kick)
         self.keeper = Keeper(self.fleet, self.ledger, leases, self.runner, self.dispatcher.kick)
         self._duties = Tasks()
@@ -47,8 +47,7 @@ class Farm:
             await self.creator.wait(session_id, time.monotonic() + self.fleet.settings.sessions.max_wait)
 
     async def hand_over(self) -> None:
-        """Leave the queue and the keeping to other Brokers, and answer every waiting create with its id."""
-        self.creator.stopping = True
+        """Leave the queue and the keeping to other Brokers."""
         await self._duties.cancel()
         await self.keeper.resign()
 
