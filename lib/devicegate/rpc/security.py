@@ -1,13 +1,19 @@
 """How the services know each other: a secret each, and TLS off loopback."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
 from devicegate.errors import StartupError
 from devicegate.limits import MAX_RESULT_BYTES, MIB
 from devicegate.network import is_loopback
-from devicegate.settings import Grpc
+
+# The public client imports this module, and must not load the settings.
+if TYPE_CHECKING:
+    from devicegate.settings import Grpc
 
 MESSAGE_OPTIONS = [("grpc.max_receive_message_length", MAX_RESULT_BYTES + 8 * MIB)]
 

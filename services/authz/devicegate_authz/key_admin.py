@@ -74,7 +74,7 @@ class KeyAdmin:
             if key_id in self._decider.keys.configured or await transaction.read_raw(key_record(key_id)):
                 raise Refusal("conflict", f"The id {quoted(key_id)} is taken. Choose another, or leave it out.")
             transaction.put(key_record(key_id), key)
-            transaction.do(Add(_listing(key.tenant), key_id, now_ms))
+            transaction.do(Add(_listing(key.tenant), key_id, now_ms), Delete(last_use_record(key_id)))
             transaction.replicated = True
 
         await transact(self._store, body)
@@ -152,8 +152,13 @@ class KeyAdmin:
             raise Refusal("insufficient_scope", f"That key would outrank your own: it has {', '.join(beyond)}.")
 
     async def _own_key_ends(self) -> int:
-        own = await self._decider.keys.find(self._caller.key_id) if self._caller.key_id and not self._operator else None
-        return own.expires_at_ms if own else 0
+        if self._operator or not self._caller.key_id:
+            return 0
+        own = await self._decider.keys.find(self._caller.key_id)
+        # A cached identity outlives its key for a moment, and must not make a key without an end in that time.
+        if own is None:
+            raise Refusal("unauthenticated", "Your own key has been revoked.")
+        return own.expires_at_ms
 
     def _shown(self, key: Key) -> Json:
         return {

@@ -47,6 +47,8 @@ class Quotas:
 def _names(holder: str, hold: HoldName, owner: Identity) -> tuple[str, str, str]:
     if not (0 < len(hold.name) <= 256 and 0 < len(hold.resource) <= 128 and 0 < len(owner.subject) <= 1024):
         raise Refusal("invalid_argument", "A hold needs a resource (to 128 characters), a name (to 256) and an owner.")
+    if max(len(owner.tenant), len(owner.issuer)) > 2048:
+        raise Refusal("invalid_argument", "The owner's tenant and issuer hold at most 2048 characters.")
     subject = owner_key(owner.tenant, owner.issuer, owner.subject)
     prefix = f"holds/{quote(hold.resource, safe='')}"
     return f"{holder} {subject} {hold.name}", f"{prefix}/{subject}", f"{prefix}/{quote(owner.tenant, safe='')}"

@@ -32,6 +32,8 @@ _MAX_NAME_CHARS = 256
 _RESPONSE_BYTES = 256
 # Nothing reconciles another service's holds, so one that it forgets must lapse.
 _DEFAULT_HOLD_SECONDS = 3600
+_MAX_HOLD_SECONDS = 86400
+_IDLE_RECHECK_SECONDS = 0.5
 _BROKERS_RESOURCES = ("sessions", "turns")
 _STATUSES = {
     "unauthenticated": grpc.StatusCode.UNAUTHENTICATED,
@@ -66,22 +68,31 @@ class AuthzRpc(AuthzServiceServicer, KeyServiceServicer):
 
     async def CheckStream(self, request_iterator: Any, context: Context) -> None:  # type: ignore[override]
         client = await self._client(context)
+        check = partial(self._check, client)
+        if client.internal:
+            return await self.streams.serve(context, check)
 
         async def still_the_same() -> None:
             """A stream must not outlast its service's key, or that key's rights."""
             if await self._client(context) != client:
                 await context.abort(grpc.StatusCode.UNAUTHENTICATED, "The calling service's rights have changed.")
 
-        await self.streams.serve(context, partial(self._check, client), None if client.internal else still_the_same)
+        serving = asyncio.create_task(self.streams.serve(context, check, still_the_same))
+        try:
+            while not (await asyncio.wait([serving], timeout=_IDLE_RECHECK_SECONDS))[0]:
+                await still_the_same()
+            await serving
+        finally:
+            serving.cancel()
+            await asyncio.gather(serving, return_exceptions=True)
 
     async def ReserveQuota(self, request: pb.ReserveQuotaRequest, context: Context) -> pb.ReserveQuotaResponse:
         client, response = await self._client(context), pb.ReserveQuotaResponse()
         action = f"quota:{request.hold.resource[:_MAX_NAME_CHARS]}"
-        # Until the owner is known to be the client's to name, the audit line does not name them.
-        with self._deciding(
-            response, request.request_id, action, request.owner if client.may_ask_about(request.owner.tenant) else None
-        ):
+        with self._deciding(response, request.request_id, action, _audited_owner(client, request.owner)):
             _require_own_hold(client, request.hold, request.owner)
+            if request.ttl_seconds > _MAX_HOLD_SECONDS and not client.internal:
+                raise Refusal("invalid_argument", "A hold lasts a day at most. Reserve it again to renew it.")
             seconds = request.ttl_seconds or (0 if client.internal else _DEFAULT_HOLD_SECONDS)
             await self._quotas.reserve(self.decider.settings, client.name, request.hold, request.owner, seconds * 1000)
             response.granted = True
@@ -180,6 +191,16 @@ class AuthzRpc(AuthzServiceServicer, KeyServiceServicer):
             self._audit.record("", None, "authz/call", refusal.code)
             status = _STATUSES.get(refusal.code, grpc.StatusCode.UNAVAILABLE)
             await context.abort(status, f"The calling service is refused. {refusal.message}")
+
+
+def _audited_owner(client: Client, owner: Identity) -> Identity | None:
+    """Another service wrote it, so the audit line takes no key id, no long text and no foreign tenant from it."""
+    if client.internal:
+        return owner
+    if not client.may_ask_about(owner.tenant):
+        return None
+    most = _MAX_NAME_CHARS
+    return Identity(tenant=owner.tenant[:most], issuer=owner.issuer[:most], subject=owner.subject[:most])
 
 
 def _require_own_hold(client: Client, hold: pb.Hold, owner: Identity) -> None:

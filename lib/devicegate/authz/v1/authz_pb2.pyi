@@ -290,7 +290,7 @@ class ReserveQuotaRequest(_message.Message):
     TTL_SECONDS_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     ttl_seconds: _builtins.int
-    """The hold lapses after this long. Left out, an hour. Only the Broker's last until they are released."""
+    """The hold lapses after this long. Left out, an hour; at most a day. Only the Broker's last until they are released."""
     request_id: _builtins.str
     @_builtins.property
     def hold(self) -> Global___Hold: ...
