@@ -42,6 +42,7 @@ class Replicas:
         self._lanes: dict[str, tuple[Lane, grpc.aio.Channel]] = {}
         self._ready: list[tuple[Lane, grpc.aio.Channel]] = []
         self._turn = 0
+        self._leaving = False
         self.available = asyncio.Event()
         self._tasks = Tasks()
         self._tasks.repeat(self._resolve, lambda: _RESOLVE_SECONDS if self._ready else 0.25)
@@ -72,6 +73,7 @@ class Replicas:
         raise self.unavailable()
 
     def say_leaving(self) -> None:
+        self._leaving = True
         for lane, _ in self._lanes.values():
             lane.say_leaving()
 
@@ -135,6 +137,8 @@ class Replicas:
                 ) as channel:
                     lane = Lane(self._kind, channel, self._token, self._recount)
                     self._lanes[address] = (lane, channel)
+                    if self._leaving:
+                        lane.say_leaving()
                     await lane.run()
                     del self._lanes[address]
                     # Unary calls share the channel, and closing it under them would cancel their callers.

@@ -1,14 +1,13 @@
 """A tool call: convert, one AuthZ decision, one Broker call."""
 
 import logging
-import time
 from typing import Any
 
 from devicegate.authz.v1.authz_pb2 import CheckRequest, Scopes
 from devicegate.authz.v1.keys_pb2 import ManageRequest
 from devicegate.broker.v1.broker_pb2 import CALL_KIND_MANAGEMENT, CALL_KIND_RESOURCE, CallRequest, GetCatalogResponse
 from devicegate.common.v1.common_pb2 import Identity
-from devicegate.limits import MAX_CREDENTIAL_CHARS, MAX_REQUEST_BYTES, MIB
+from devicegate.limits import KIB, MAX_CREDENTIAL_CHARS, MAX_REQUEST_BYTES, MAX_RESULT_BYTES, MIB
 from devicegate.logs import Audit
 from devicegate.refusal import Refusal, did_you_mean, quoted
 from devicegate.rpc.authz import InternalAuthz
@@ -18,12 +17,14 @@ from devicegate_edge import auth_tools
 from devicegate_edge.broker_client import BrokerClient
 from devicegate_edge.convert import as_object
 from devicegate_edge.jsonrpc import encode
-from devicegate_edge.shedding import LoginThrottle, Shares, overloaded
+from devicegate_edge.shedding import LoginThrottle, Shares, hold_until_read
 from devicegate_edge.tools import Toolbox
 
 log = logging.getLogger(__name__)
 
 _UPLOAD_BYTES = 8 * MAX_REQUEST_BYTES
+_UNREAD_BYTES = 8 * MAX_RESULT_BYTES
+_LARGE_RESULT_BYTES = 64 * KIB
 _UNKNOWN_TOOL = CheckRequest(action="mcp/unknown-tool", default_scopes=Scopes())
 
 
@@ -47,13 +48,14 @@ class Gateway:
         self.stopping = False
         self.calls = Shares(settings.max_calls, "calls in flight")
         self.uploads = Shares(_UPLOAD_BYTES, "large requests in flight")
-        self._deciding = 0
+        self._unread = Shares(_UNREAD_BYTES, "unread results")
+        self._deciding = Shares(settings.max_calls, "calls in flight")
         self._logins = LoginThrottle()
         self._use(GetCatalogResponse(incomplete=True))
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
-        self.calls.capacity = settings.max_calls
+        self.calls.capacity = self._deciding.capacity = settings.max_calls
         self._use(self.toolbox.catalog)
 
     async def refresh_catalog(self) -> None:
@@ -142,30 +144,35 @@ class Gateway:
     async def _decide(self, template: CheckRequest, credential: str, request_id: str) -> Identity:
         check = CheckRequest(credential=credential[: MAX_CREDENTIAL_CHARS + 1], request_id=request_id)
         check.MergeFrom(template)
-        logins, now = self._logins, time.monotonic()
-        if logins.active_until > now:
-            await logins.before(credential)
-        if self._deciding >= self.calls.capacity:
-            raise overloaded("calls in flight")
-        self._deciding += 1
+        logins = self._logins
+        tenant = logins.tenant_of(credential)
+        # A missing or lapsed credential is no guess.
+        untried = credential and not tenant
+        if untried:
+            await logins.before_unknown()
+        self._deciding.take(tenant)
         try:
             who = await self.authz.check(check)
         except Refusal as refusal:
-            if refusal.code == "unauthenticated":
-                logins.failed(credential)
+            if untried and refusal.code == "unauthenticated":
+                logins.failed()
             raise
         finally:
-            self._deciding -= 1
-        logins.worked(credential, now)
+            self._deciding.give_back(tenant)
+        if untried:
+            logins.worked(credential, who.tenant)
         return who
 
     async def _call_broker(self, request: CallRequest, size: int, bulky: bool) -> bytes:
         tenant = request.caller.tenant
         self.calls.take(tenant)
         try:
-            return await self.broker.call(request, size, bulky)
+            result = await self.broker.call(request, size, bulky)
         finally:
             self.calls.give_back(tenant)
+        if len(result) > _LARGE_RESULT_BYTES:
+            hold_until_read(self._unread, tenant, len(result))
+        return result
 
     def _unknown(self, name: str, who: Identity) -> Refusal:
         near = did_you_mean(name, (tool["name"] for tool in self.toolbox.visible(who)))

@@ -61,6 +61,7 @@ async def start(service: Service, host: str, port: int, endpoint: str, header_on
         """Load balancers take a moment to notice, and until they have, new requests are still served."""
         gateway.stopping = True
         broker.small.say_leaving()
+        broker.bulky.say_leaving()
         await asyncio.sleep(drain)
 
     exits.push_async_callback(leave)

@@ -11,7 +11,7 @@ from devicegate_edge import origins
 from devicegate_edge.api import Api
 from devicegate_edge.gateway import Gateway, Unauthorized
 from devicegate_edge.jsonrpc import INVALID_REQUEST, REFUSED, RpcError
-from devicegate_edge.shedding import client_address
+from devicegate_edge.shedding import current_request
 from devicegate_edge.streamable import StreamableHttp
 from devicegate_edge.web import Handler, json_response, refusal_response
 
@@ -29,7 +29,7 @@ class Front:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         request_id = f"{self._id_prefix}-{next(self._numbers):x}"
         current_request_id.set(request_id)
-        client_address.set(request.remote or "")
+        current_request.set(request)
         origin = request.headers.get("Origin")
         response = await (
             self._route(request, request_id) if origin is None else self._from_page(request, request_id, origin)

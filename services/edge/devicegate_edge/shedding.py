@@ -2,19 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+from aiohttp import web
 
 from devicegate.cache import Cache
 from devicegate.refusal import Refusal
 
-client_address: ContextVar[str] = ContextVar("client_address", default="")
+current_request: ContextVar[web.BaseRequest] = ContextVar("current_request")
 
 _FAILURES_A_MINUTE = 30
 _DELAY_SECONDS = 0.5
 _MAX_DELAYED = 500
 _TRUSTED_SECONDS = 24 * 3600
+_READ_SECONDS = 120
 
 
 def overloaded(what: str) -> Refusal:
@@ -41,16 +44,44 @@ class Shares:
         self.used += amount
 
     @contextmanager
-    def holding(self, tenant: str, amount: int) -> Iterator[None]:
-        self.take(tenant, amount)
+    def tab(self, tenant: str) -> Iterator[Callable[[int], None]]:
+        """Gives a function that takes more. All of it is given back at the end."""
+        total = 0
+
+        def take(amount: int) -> None:
+            nonlocal total
+            self.take(tenant, amount)
+            total += amount
+
         try:
-            yield
+            yield take
         finally:
-            self.give_back(tenant, amount)
+            if total:
+                self.give_back(tenant, total)
 
     def give_back(self, tenant: str, amount: int = 1) -> None:
         self._held[tenant] -= amount
         self.used -= amount
+
+
+def hold_until_read(results: Shares, tenant: str, size: int) -> None:
+    """aiohttp's task for a request ends when the response has left our buffers, or the connection is gone."""
+    try:
+        results.take(tenant, size)
+    except Refusal:
+        raise Refusal(
+            "too_large", "The call ran, but its result was dropped: too many large results are waiting to be read."
+        ) from None
+    task, transport = asyncio.current_task(), current_request.get().transport
+    assert task is not None
+    task.add_done_callback(lambda _: results.give_back(tenant, size))
+    if transport:
+        cut_off = asyncio.get_running_loop().call_later(_READ_SECONDS, transport.abort)
+        task.add_done_callback(lambda _: cut_off.cancel())
+
+
+def _address() -> str:
+    return current_request.get().remote or ""
 
 
 class LoginThrottle:
@@ -61,14 +92,16 @@ class LoginThrottle:
     """
 
     def __init__(self) -> None:
-        self._worked: Cache[int, bool] = Cache(200_000)
+        self._tenants: Cache[int, str] = Cache(200_000)
         self._failures: Cache[str, list[int]] = Cache(20_000)
         self._delayed = 0
-        # Until then, some address is throttled. It spares every other call the look-ups.
-        self.active_until = 0.0
 
-    async def before(self, credential: str) -> None:
-        if not self._is_throttled() or not credential or self._worked.get(hash(credential)):
+    def tenant_of(self, credential: str) -> str:
+        """Empty unless the credential has worked here. It is a hint for fairness, and lets nobody in."""
+        return self._tenants.get(hash(credential)) or ""
+
+    async def before_unknown(self) -> None:
+        if not self._is_throttled():
             return
         if self._delayed >= _MAX_DELAYED:
             raise Refusal("rate_limited", "Too many failed logins come from your address; try again in 5 s.", 5000)
@@ -78,21 +111,16 @@ class LoginThrottle:
         finally:
             self._delayed -= 1
 
-    def worked(self, credential: str, now: float) -> None:
-        self._worked.put(hash(credential), True, now + _TRUSTED_SECONDS)
+    def worked(self, credential: str, tenant: str) -> None:
+        self._tenants.put(hash(credential), tenant, time.monotonic() + _TRUSTED_SECONDS)
 
-    def failed(self, credential: str) -> None:
-        """A missing or lapsed credential is no guess."""
-        if not credential or self._worked.get(hash(credential)):
-            return
-        address, now = client_address.get(), time.monotonic()
+    def failed(self) -> None:
+        address, now = _address(), time.monotonic()
         count = self._failures.get(address)
         if count is None:
             self._failures.put(address, count := [0], now + 60)
         count[0] += 1
-        if count[0] > _FAILURES_A_MINUTE:
-            self.active_until = now + 60
 
     def _is_throttled(self) -> bool:
-        count = self._failures.get(client_address.get())
+        count = self._failures.get(_address())
         return count is not None and count[0] > _FAILURES_A_MINUTE

@@ -10,7 +10,7 @@ from devicegate_edge import revisions
 from devicegate_edge.gateway import Gateway
 from devicegate_edge.jsonrpc import INVALID_REQUEST, REFUSED, RpcError, id_of, parse_body
 from devicegate_edge.mcp import Mcp, Reply
-from devicegate_edge.web import header_credential, json_response, read_body, upload_size
+from devicegate_edge.web import header_credential, json_response, read_body
 
 _MAX_BATCH = 100
 
@@ -33,14 +33,15 @@ class StreamableHttp:
             raise RpcError(INVALID_REQUEST, "Send each message as a POST. This server keeps no stream or session.", 405)
         declared = request.content_length
         if declared is not None and declared <= MAX_UNAUTHENTICATED_BYTES:
-            return await self._answer(request, credential, request_id)
+            return await self._answer(request, await read_body(request), credential, request_id)
         who = await mcp.admit(credential, "mcp/upload", request_id)
-        with self._gateway.uploads.holding(who.tenant if who else "", upload_size(request)):
-            return await self._answer(request, credential, request_id)
+        with self._gateway.uploads.tab(who.tenant if who else "") as charge:
+            return await self._answer(request, await read_body(request, charge=charge), credential, request_id)
 
-    async def _answer(self, request: web.BaseRequest, credential: str, request_id: str) -> web.StreamResponse:
+    async def _answer(
+        self, request: web.BaseRequest, body: bytes, credential: str, request_id: str
+    ) -> web.StreamResponse:
         mcp, headers = self._mcp, request.headers
-        body = await read_body(request)
         try:
             value = parse_body(body)
         except RpcError:

@@ -49,20 +49,17 @@ def header_credential(request: web.BaseRequest, header: str) -> str:
     return strip_bearer(request.headers.get(header, "")).encode(errors="replace").decode()
 
 
-def upload_size(request: web.BaseRequest) -> int:
-    """What a body counts as against the edge's memory. Clients that stream small bodies do not say their size."""
-    if (request.content_length or 0) > MAX_REQUEST_BYTES:
-        raise _too_large()
-    return request.content_length or (
-        request.content.total_bytes if request.content.is_eof() else MAX_REQUEST_BYTES // 8
-    )
-
-
-async def read_body(request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES) -> bytes:
-    content = request.content
-    if (request.content_length or 0) > limit:
+async def read_body(
+    request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES, charge: Callable[[int], None] | None = None
+) -> bytes:
+    """`charge` may refuse. It is told a declared size at once, and any other as it arrives."""
+    content, declared = request.content, request.content_length
+    if (declared or 0) > limit:
         raise _too_large(limit)
-    if content.is_eof() and content.total_bytes <= limit:
+    if charge and declared:
+        charge(declared)
+        charge = None
+    if not charge and content.is_eof() and content.total_bytes <= limit:
         return content.read_nowait()
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -73,10 +70,12 @@ async def read_body(request: web.BaseRequest, limit: int = MAX_REQUEST_BYTES) ->
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > limit:
                     raise _too_large(limit)
+                if charge:
+                    charge(len(chunk))
     except (TimeoutError, web.RequestPayloadError):
         raise RpcError(INVALID_REQUEST, "The body did not arrive whole.", 400) from None
     return b"".join(chunks)
 
 
-def _too_large(limit: int = MAX_REQUEST_BYTES) -> RpcError:
+def _too_large(limit: int) -> RpcError:
     return RpcError(INVALID_REQUEST, f"[too_large] A request is at most {limit // MIB} MiB.", 413)

@@ -9,6 +9,7 @@ from collections.abc import Awaitable
 from msgspec.structs import replace
 
 from devicegate.refusal import Refusal
+from devicegate.rpc import hurry
 from devicegate.store.transaction import Transaction
 from devicegate.tasks import Tasks
 from devicegate_broker.assistant import errors
@@ -89,8 +90,9 @@ class Sender:
             chat, lambda c: not c.turn or c.turn.id != turn.id or set(c.open_cards) - set(old_cards), deadline
         )
         over = chat.turn is None or chat.turn.id != turn.id
-        if over and delivery:
+        if delivery and (over or hurry.current.get().now):
             # History can be a moment ahead of the reply, which alone has `errorText`.
+            # And a wait that was cut short must not call a message running that is about to be refused.
             await asyncio.wait([delivery], timeout=_REPLY_GRACE_SECONDS)
         reply = delivery.result() if delivery and delivery.done() and not delivery.cancelled() else None
         if isinstance(reply, Refusal):
