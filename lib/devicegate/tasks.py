@@ -59,7 +59,8 @@ class Tasks:
         while self._running:
             for task in self._running:
                 task.cancel()
-            await asyncio.wait(self._running)
+            # Before Python 3.12, a library's `wait_for` can swallow a cancellation, so it is repeated.
+            await asyncio.wait(self._running, timeout=0.1)
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)

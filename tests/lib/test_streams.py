@@ -28,7 +28,7 @@ class Replica(stubs.BrokerServiceServicer):
 
     def __init__(self):
         self.streams = StreamServer(pb.CallStreamResponse)
-        self.server = RpcServer()
+        self.server = RpcServer(2**26)
         self.port = free_port()
         self.gates = defaultdict(asyncio.Event)
         self.seen, self.undone = [], []
@@ -191,4 +191,4 @@ async def test_plain_grpc_off_loopback_is_refused_before_any_socket_opens():
     with pytest.raises(StartupError, match=r"grpc\.tls"):
         Replicas("Broker", ["broker.invalid:1"], Grpc(), "token", KIND)
     with pytest.raises(StartupError, match=r"grpc\.tls"):
-        await RpcServer().start(Grpc(), "broker.invalid", 1)
+        await RpcServer(2**26).start(Grpc(), "broker.invalid", 1)

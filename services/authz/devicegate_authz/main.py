@@ -6,6 +6,7 @@ from pathlib import Path
 from devicegate.authz.v1.authz_pb2 import DESCRIPTOR
 from devicegate.authz.v1.authz_pb2_grpc import add_AuthzServiceServicer_to_server
 from devicegate.authz.v1.keys_pb2_grpc import add_KeyServiceServicer_to_server
+from devicegate.limits import MIB
 from devicegate.rpc.server import RpcServer
 from devicegate.service import GRACE_SECONDS, STORE_PATIENCE_SECONDS, Service
 from devicegate.settings import Settings
@@ -17,6 +18,9 @@ from devicegate_authz.last_use import FLUSH_SECONDS
 from devicegate_authz.rpc import AuthzRpc
 
 log = logging.getLogger(__name__)
+
+# Room for the largest CheckMany.
+_MAX_MESSAGE_BYTES = 20 * MIB
 
 
 async def start(service: Service, host: str, port: int, state_dir: Path) -> None:
@@ -35,7 +39,7 @@ async def start(service: Service, host: str, port: int, state_dir: Path) -> None
     upkeep = Tasks()
     upkeep.repeat(rpc.decider.last_use.flush, lambda: FLUSH_SECONDS)
     service.exits.push_async_callback(upkeep.cancel)
-    server = RpcServer()
+    server = RpcServer(_MAX_MESSAGE_BYTES)
     add_KeyServiceServicer_to_server(rpc, server.grpc)
     add_AuthzServiceServicer_to_server(rpc, server.grpc)
     await server.publish(DESCRIPTOR.services_by_name["AuthzService"].full_name)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from devicegate.broker.v1.broker_pb2_grpc import add_BrokerServiceServicer_to_server
+from devicegate.limits import MAX_REQUEST_BYTES, MIB
 from devicegate.rpc.authz import InternalAuthz
 from devicegate.rpc.server import RpcServer
 from devicegate.service import GRACE_SECONDS, STORE_PATIENCE_SECONDS, Service
@@ -39,7 +40,10 @@ async def start(service: Service, host: str, port: int, state_dir: Path) -> None
     await farm.fleet.first_checks(within=5)
     await authz.replicas.available.wait()
 
-    rpc, server = BrokerRpc(Broker(farm, assistant, service.audit), service.audit, edge_token), RpcServer()
+    rpc, server = (
+        BrokerRpc(Broker(farm, assistant, service.audit), service.audit, edge_token),
+        RpcServer(MAX_REQUEST_BYTES + 2 * MIB),
+    )
     add_BrokerServiceServicer_to_server(rpc, server.grpc)
     await server.start(settings.grpc, host, port)
     exits.push_async_callback(server.stop, GRACE_SECONDS)
