@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTOS := $(wildcard protos/devicegate/*/v1/*.proto)
 STUBS_OUT ?= lib
 
-.PHONY: run test lint stubs docs bench
+.PHONY: run test lint stubs docs bench chaos
 
 run: .venv/runtime
 	$(BIN)/devicegate up --sandbox $(ARGS)
@@ -32,6 +32,9 @@ docs: .venv/dev
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: .venv/dev
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

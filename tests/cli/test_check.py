@@ -6,6 +6,7 @@ from click.testing import CliRunner
 from devicegate_cli.main import main
 from tests.support.issuer import local_issuer
 from tests.support.phones import simulated_phones
+from tests.support.valkey import PASSWORD, valkey_server
 
 
 @pytest.fixture
@@ -40,3 +41,19 @@ def test_mistakes_fail_and_warnings_do_not(check):
     wrong, empty = check({"worker": []}), check({})
     assert wrong.exit_code == 1 and "Did you mean 'workers'" in wrong.output
     assert empty.exit_code == 0 and "every call is denied" in empty.output
+
+
+@pytest.mark.parametrize(
+    ("config", "remedy"),
+    [
+        ("maxmemory-policy volatile-lru", "maxmemory-policy noeviction"),
+        ("appendonly no", "appendonly yes"),
+        ("appendfsync no", "appendfsync everysec"),
+        ("appendfsync everysec", None),
+    ],
+)
+def test_it_reports_a_store_that_would_lose_data(check, config, remedy):
+    with valkey_server(config) as server:
+        result = check({"store": server.url})
+    assert result.exit_code == bool(remedy) and PASSWORD not in result.output
+    assert (f"set {remedy}" if remedy else "ok      store") in result.output

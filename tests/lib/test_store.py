@@ -1,4 +1,4 @@
-"""What every back end must do. Another one joins through the parameters of `connect`."""
+"""What every back end must do."""
 
 import asyncio
 import sqlite3
@@ -14,17 +14,28 @@ from devicegate.store import Add, Charge, Delete, Expect, Hold, Put, Remove, Roo
 from devicegate.store.interface import FORMAT_VERSION
 from devicegate.store.transaction import read, transact
 from tests.support.programs import eventually
+from tests.support.valkey import valkey_server
 
 HOUR = 3_600_000
 
 
-@pytest.fixture(params=[pytest.param({}, id="sqlite")])
+@pytest.fixture(scope="module")
+def valkey():
+    with valkey_server() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "valkey"])
 async def connect(request, tmp_path):
     """Each call opens another connection to the same, initially empty, store."""
-    opened = []
+    opened, settings = [], {}
+    if request.param == "valkey":
+        server = request.getfixturevalue("valkey")
+        server.client.flushall()
+        settings = {"store": server.url}
 
     async def another():
-        opened.append(await open_store(Settings.model_validate(request.param), tmp_path))
+        opened.append(await open_store(Settings.model_validate(settings), tmp_path))
         return opened[-1]
 
     yield another

@@ -1,28 +1,33 @@
 """The store that replicas share: Valkey, or Redis 7 and later, alone or behind Sentinel."""
 
+import asyncio
 import hashlib
 import logging
+import time
 from collections.abc import Sequence
 from typing import Any, cast
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from redis.asyncio import Redis
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
-from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
+from redis.asyncio.sentinel import MasterNotFoundError, Sentinel, SentinelConnectionPool
 from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError, RedisError, ResponseError
 
 from devicegate.errors import StartupError
 from devicegate.store import valkey_scripts as scripts
 from devicegate.store.interface import FORMAT_VERSION, Charge, Step, StoreUnavailable
-from devicegate.tasks import Batcher, Tasks
+from devicegate.tasks import Batcher, Tasks, wait_event
 
 log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 1.5
 _REPLICA_WAIT_MS = 1000
 _WATCH_SECONDS = 0.5
+# A primary that Sentinel is replacing first sees its replica leave. Within this time Sentinel names the new one.
+_DEPOSING_SECONDS = 3.0
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _FORMAT_KEY = scripts.PREFIX + "format"
 _FAILURES = (RedisError, OSError, TimeoutError)
 _DIGESTS = {script: hashlib.sha1(script.encode()).hexdigest() for script in (scripts.COMMIT, scripts.CHARGE)}
@@ -34,6 +39,8 @@ def _connect(url: str, password: str) -> tuple[Redis, Sentinel | None]:
     options |= {"retry": Retry(NoBackoff(), 0), "protocol": 2} | ({"password": password} if password else {})
     parts = urlsplit(url)
     scheme, _, sentinel = parts.scheme.replace("valkey", "redis").partition("+")
+    if set(parse_qs(parts.query, keep_blank_values=True)) - set(_TLS_OPTIONS if scheme == "rediss" else ()):
+        raise StartupError(f"the store's URL takes only the options {', '.join(_TLS_OPTIONS)}, and only with rediss")
     if not sentinel:
         return Redis.from_url(scheme + url[len(parts.scheme) :], max_connections=1000, **options), None
     login, at, hosts = parts.netloc.rpartition("@")
@@ -48,12 +55,17 @@ def _connect(url: str, password: str) -> tuple[Redis, Sentinel | None]:
 
 class ValkeyStore:
     def __init__(self, url: str, password: str = "") -> None:
-        self._redis, self._sentinels = _connect(url, password)
+        try:
+            self._redis, self._sentinels = _connect(url, password)
+        except ValueError:
+            raise StartupError("the store's URL has a bad port, or a password that is not percent-encoded") from None
         self._gets = Batcher(self.get_many)
         self._commits = {False: Batcher(self._commit_all), True: Batcher(self._commit_replicated)}
-        self._replicas = 0
+        self._has_replica = False
+        self._replica_seen: tuple[object, float] = (None, 0)
         self._problem = ""
         self._tasks = Tasks()
+        self._closing = asyncio.Event()
 
     async def open(self) -> None:
         """Raises `StartupError` with the cause, and may be tried again."""
@@ -61,14 +73,14 @@ class ValkeyStore:
             await self._redis.set(_FORMAT_KEY, FORMAT_VERSION, nx=True)
             version = int(await self._redis.get(_FORMAT_KEY) or FORMAT_VERSION)
             await self._redis.script_load(scripts.COMMIT)
-            await self._count_replicas()
+            await self._look_for_replica()
         except _FAILURES as error:
             raise StartupError(f"cannot use the store: {_cause(error)}") from None
         if version > FORMAT_VERSION:
             raise StartupError(
                 f"the store has format version {version}, from a later release; this one reads {FORMAT_VERSION}"
             )
-        self._tasks.repeat(self._watch, lambda: _WATCH_SECONDS)
+        self._tasks.spawn(self._keep_watching())
 
     async def get(self, key: str) -> bytes | None:
         return await self._gets.submit(key)
@@ -81,7 +93,7 @@ class ValkeyStore:
         return [(member.decode(), float(score)) for member, score in zip(flat[::2], flat[1::2], strict=True)]
 
     async def commit(self, steps: Sequence[Step], replicated: bool = False) -> Step | None:
-        return await self._commits[replicated and self._replicas > 0].submit(steps)
+        return await self._commits[replicated and self._has_replica].submit(steps)
 
     async def charge(self, groups: list[tuple[Charge, ...]]) -> list[int]:
         return cast(list[int], await self._script(scripts.CHARGE, scripts.charge_arguments(groups)))
@@ -104,6 +116,7 @@ class ValkeyStore:
         return found
 
     async def close(self) -> None:
+        self._closing.set()
         await self._tasks.cancel()
         for client in (self._redis, *(self._sentinels.sentinels if self._sentinels else ())):
             await client.aclose()
@@ -118,7 +131,7 @@ class ValkeyStore:
         pipeline.execute_command("WAIT", 1, _REPLICA_WAIT_MS)
         try:
             outcomes, confirmed = await pipeline.execute()
-            if not confirmed and await self._count_replicas():
+            if not confirmed and await self._look_for_replica():
                 raise TimeoutError("no replica confirmed a write")
         except _FAILURES as error:
             raise self._unavailable(error) from None
@@ -138,22 +151,30 @@ class ValkeyStore:
         except _FAILURES as error:
             raise self._unavailable(error) from None
 
-    async def _count_replicas(self) -> int:
+    async def _look_for_replica(self) -> bool:
         """One that is still loading its first copy cannot confirm anything."""
         info = await self._redis.info("replication")
         replicas = [value for name, value in info.items() if name.startswith("slave") and isinstance(value, dict)]
-        self._replicas = sum(replica.get("state") == "online" for replica in replicas)
-        return self._replicas
+        online = any(replica.get("state") == "online" for replica in replicas)
+        primary, now = getattr(self._redis.connection_pool, "master_address", None), time.monotonic()
+        if online and self._sentinels:
+            self._replica_seen = primary, now
+        seen_on, seen_at = self._replica_seen
+        self._has_replica = online or (seen_on is not None and seen_on == primary and now < seen_at + _DEPOSING_SECONDS)
+        return self._has_replica
+
+    async def _keep_watching(self) -> None:
+        """The client can swallow a cancellation that meets a reply, so cancelling alone would not end this."""
+        while not await wait_event(self._closing, _WATCH_SECONDS):
+            await self._watch()
 
     async def _watch(self) -> None:
         try:
             pool = self._redis.connection_pool
             if isinstance(pool, SentinelConnectionPool):
                 # A primary that was replaced goes on answering, so the pool is made to ask who it is now.
-                before = pool.master_address
-                if await pool.get_master_address() != before:  # type: ignore[no-untyped-call]
-                    await pool.disconnect()
-            await self._count_replicas()
+                await pool.get_master_address()  # type: ignore[no-untyped-call]
+            await self._look_for_replica()
         except _FAILURES as error:
             self._unavailable(error)
         else:
@@ -174,5 +195,7 @@ def _failed_guards(commits: list[Sequence[Step]], outcomes: list[int]) -> list[S
 
 def _cause(error: BaseException) -> str:
     """Without what the client adds about the command or its connections, which can hold values and passwords."""
+    if isinstance(error, MasterNotFoundError):
+        return "no Sentinel names a live primary: check their addresses, password and TLS, and the group's name"
     text = str(error).rpartition("caused error: ")[2] if isinstance(error, ResponseError) else str(error)
-    return text.partition(" : ")[0][:200] or type(error).__name__
+    return text.partition(", with args")[0][:200] or type(error).__name__

@@ -39,7 +39,8 @@ class Leases:
 
     async def take(self, name: str) -> Lease | None:
         lease = Lease(name)
-        if await self._store.get(lease.key) or await self._store.commit([Expect(lease.key, None), lease.write()]):
+        claim = [Expect(lease.key, None), lease.write()]
+        if await self._store.get(lease.key) or await self._store.commit(claim, replicated=True):
             return None
         self._kept.add(lease)
         return lease
