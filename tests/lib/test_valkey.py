@@ -53,7 +53,8 @@ async def test_passwords(server, monkeypatch):
 
 async def test_tls_needs_the_ca(tmp_path):
     cert, key, port = tmp_path / "cert", tmp_path / "key", free_port()
-    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=store", "-addext", "subjectAltName=IP:127.0.0.1"]
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=store"]
+    request += ["-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run([require("openssl"), *request, "-keyout", key, "-out", cert], check=True, capture_output=True)
     with valkey_server(f"tls-port {port}", f"tls-cert-file {cert}", f"tls-key-file {key}", "tls-auth-clients no"):
         url = f"rediss://:{PASSWORD}@127.0.0.1:{port}/0"
