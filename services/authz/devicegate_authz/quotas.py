@@ -41,7 +41,7 @@ class Quotas:
         """`for_good` is for holds that never lapse: a reservation that timed out must not land after its release."""
         member, *sets = _names(holder, hold, owner)
         mark = [Put(f"released/{member}", b"1", _RELEASED_MS)] if for_good else []
-        await self._store.commit([*mark, *(Remove(name, member) for name in sets)])
+        await self._store.commit([*mark, *(Remove(name, member) for name in sets)], replicated=True)
 
 
 def _names(holder: str, hold: HoldName, owner: Identity) -> tuple[str, str, str]:
