@@ -6,8 +6,6 @@ from google.protobuf.message import Message
 
 from devicegate.authz.v1 import authz_pb2
 from devicegate.authz.v1.authz_pb2_grpc import AuthzServiceStub
-from devicegate.authz.v1.keys_pb2 import ManageRequest, ManageResponse
-from devicegate.authz.v1.keys_pb2_grpc import KeyServiceStub
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.refusal import Refusal
 from devicegate.rpc.lane import StreamKind, Unanswered
@@ -32,17 +30,8 @@ class InternalAuthz:
             raise Refusal.from_proto(response.refusal)
         return response.identity
 
-    async def manage_keys(self, request: ManageRequest) -> bytes:
-        reads = request.name == "keys.list"
-        response: ManageResponse = await self.replicas.unary(
-            lambda c: KeyServiceStub(c).Manage, request, repeatable=reads
-        )
-        if response.HasField("refusal"):
-            raise Refusal.from_proto(response.refusal)
-        return response.result_json
-
-    async def ask(self, method: str, request: Message, repeatable: bool = True) -> Any:
-        response = await self.replicas.unary(lambda c: getattr(AuthzServiceStub(c), method), request, repeatable)
+    async def ask(self, method: str, request: Message, stub: type = AuthzServiceStub, repeatable: bool = True) -> Any:
+        response = await self.replicas.unary(lambda channel: getattr(stub(channel), method), request, repeatable)
         if response.HasField("refusal"):
             raise Refusal.from_proto(response.refusal)
         return response

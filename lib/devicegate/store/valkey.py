@@ -131,7 +131,9 @@ class ValkeyStore:
         pipeline.execute_command("WAIT", 1, _REPLICA_WAIT_MS)
         try:
             outcomes, confirmed = await pipeline.execute()
-            if not confirmed and await self._look_for_replica():
+            if not confirmed:
+                # Even if there is none now: by then we may be asking a new primary, which never saw the write.
+                await self._look_for_replica()
                 raise TimeoutError("no replica confirmed a write")
         except _FAILURES as error:
             raise self._unavailable(error) from None

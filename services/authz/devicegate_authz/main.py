@@ -5,6 +5,7 @@ from pathlib import Path
 
 from devicegate.authz.v1.authz_pb2 import DESCRIPTOR
 from devicegate.authz.v1.authz_pb2_grpc import add_AuthzServiceServicer_to_server
+from devicegate.authz.v1.holds_pb2_grpc import add_HoldServiceServicer_to_server
 from devicegate.authz.v1.keys_pb2_grpc import add_KeyServiceServicer_to_server
 from devicegate.limits import MIB
 from devicegate.rpc.server import RpcServer
@@ -41,6 +42,7 @@ async def start(service: Service, host: str, port: int, state_dir: Path) -> None
     service.exits.push_async_callback(upkeep.cancel)
     server = RpcServer(_MAX_MESSAGE_BYTES)
     add_KeyServiceServicer_to_server(rpc, server.grpc)
+    add_HoldServiceServicer_to_server(rpc, server.grpc)
     add_AuthzServiceServicer_to_server(rpc, server.grpc)
     await server.publish(DESCRIPTOR.services_by_name["AuthzService"].full_name)
     await server.start(service.settings.grpc, host, port)

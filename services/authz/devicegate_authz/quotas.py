@@ -1,13 +1,13 @@
 """Quotas: named holds, counted per subject and per tenant."""
 
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from devicegate.access import owner_key
 from devicegate.authz.v1.authz_pb2 import Hold as HoldName
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.refusal import Refusal
 from devicegate.settings import Settings
-from devicegate.store import Expect, Hold, Put, Remove, Room, Step, Store
+from devicegate.store import Add, Expect, Hold, Put, Remove, Room, Step, Store
 
 _RELEASED_MS = 15 * 60 * 1000
 
@@ -27,6 +27,7 @@ class Quotas:
         # Holds are kept even without a limit, so that one set later counts what is already held.
         steps: list[Step] = [Room(name, member, limit) for name, limit in limits.items() if limit]
         steps += [Hold(name, member, ttl_ms) for name in limits]
+        steps += [] if ttl_ms else [Add(_lasting(hold.resource), member, 0)]
         full = await self._store.commit([Expect(f"released/{member}", None), *steps], replicated=True)
         if isinstance(full, Expect):
             raise Refusal("unavailable", "The quota hold was given up before it was taken. Try again.")
@@ -41,7 +42,22 @@ class Quotas:
         """`for_good` is for holds that never lapse: a reservation that timed out must not land after its release."""
         member, *sets = _names(holder, hold, owner)
         mark = [Put(f"released/{member}", b"1", _RELEASED_MS)] if for_good else []
-        await self._store.commit([*mark, *(Remove(name, member) for name in sets)], replicated=True)
+        await self._store.commit(
+            [*mark, *(Remove(name, member) for name in (*sets, _lasting(hold.resource)))], replicated=True
+        )
+
+    async def lasting(self, resource: str) -> dict[str, Identity]:
+        """The owners of the holds that never lapse, by name."""
+        owners = {}
+        for member, _ in await self._store.members(_lasting(resource)):
+            _, owner, name = member.split(" ", 2)
+            tenant, issuer, subject = map(unquote, owner.split("/"))
+            owners[name] = Identity(tenant=tenant, issuer=issuer, subject=subject)
+        return owners
+
+
+def _lasting(resource: str) -> str:
+    return f"lasting/{quote(resource, safe='')}"
 
 
 def _names(holder: str, hold: HoldName, owner: Identity) -> tuple[str, str, str]:

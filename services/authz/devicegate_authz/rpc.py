@@ -12,6 +12,8 @@ import msgspec
 
 from devicegate.authz.v1 import authz_pb2 as pb
 from devicegate.authz.v1.authz_pb2_grpc import AuthzServiceServicer
+from devicegate.authz.v1.holds_pb2 import ListHoldsRequest, ListHoldsResponse
+from devicegate.authz.v1.holds_pb2_grpc import HoldServiceServicer
 from devicegate.authz.v1.keys_pb2 import ManageRequest, ManageResponse
 from devicegate.authz.v1.keys_pb2_grpc import KeyServiceServicer
 from devicegate.common.v1.common_pb2 import Identity
@@ -41,7 +43,7 @@ _STATUSES = {
 }
 
 
-class AuthzRpc(AuthzServiceServicer, KeyServiceServicer):
+class AuthzRpc(AuthzServiceServicer, KeyServiceServicer, HoldServiceServicer):
     def __init__(self, decider: Decider, store: Store, audit: Audit, internal_tokens: dict[str, str]) -> None:
         self.decider = decider
         self.streams: StreamServer[pb.CheckRequest, pb.CheckResponse] = StreamServer(pb.CheckStreamResponse)
@@ -126,6 +128,14 @@ class AuthzRpc(AuthzServiceServicer, KeyServiceServicer):
             await self.decider.keys.revoke_token(request.token, client.tenant)
             self.decider.forget(request.token)
         return response
+
+    async def ListHolds(self, request: ListHoldsRequest, context: Context) -> ListHoldsResponse:
+        if await self._client(context) != Client("broker", internal=True):
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "Only the Broker lists holds.")
+        try:
+            return ListHoldsResponse(owners=await self._quotas.lasting(request.resource))
+        except Refusal as refusal:
+            return ListHoldsResponse(refusal=refusal.to_proto())
 
     async def Manage(self, request: ManageRequest, context: Context) -> ManageResponse:
         if await self._client(context) != Client("edge", internal=True):

@@ -14,6 +14,7 @@ from devicegate_broker.assistant.accounts import Accounts
 from devicegate_broker.assistant.assistant import Assistant
 from devicegate_broker.broker import Broker
 from devicegate_broker.farm.farm import Farm
+from devicegate_broker.farm.rules import MISSED_CHECKS
 from devicegate_broker.leases import RENEW_SECONDS, Leases
 from devicegate_broker.quota import Quota
 from devicegate_broker.rpc import BrokerRpc
@@ -30,20 +31,26 @@ async def start(service: Service, host: str, port: int, state_dir: Path) -> None
     upkeep.repeat(leases.renew, lambda: RENEW_SECONDS)
     exits.push_async_callback(upkeep.cancel)
 
-    farm = Farm(settings, store, leases, Quota(authz, "sessions"))
+    sessions, turns = Quota(authz, "sessions"), Quota(authz, "turns")
+    farm = Farm(settings, store, leases, sessions)
     exits.push_async_callback(farm.close, GRACE_SECONDS)
     exits.push_async_callback(farm.hand_over)
-    assistant = Assistant(settings, store, leases, Quota(authz, "turns"), service.audit)
+    assistant = Assistant(settings, store, leases, turns, service.audit)
     exits.push_async_callback(assistant.close, GRACE_SECONDS)
     exits.push_async_callback(assistant.hand_over)
     service.follow_settings(Accounts.keys, farm.configure, assistant.accounts.configure)
     await farm.fleet.first_checks(within=5)
     await authz.replicas.available.wait()
 
-    rpc, server = (
-        BrokerRpc(Broker(farm, assistant, service.audit), service.audit, edge_token),
-        RpcServer(MAX_REQUEST_BYTES + 2 * MIB),
-    )
+    async def reconcile() -> None:
+        if farm.keeper.leading:
+            await sessions.reconcile(farm.ledger.unended_ids)
+            await turns.reconcile(assistant.chats.turn_ids)
+
+    upkeep.repeat(reconcile, lambda: MISSED_CHECKS * farm.fleet.settings.sessions.health_interval)
+
+    rpc = BrokerRpc(Broker(farm, assistant, service.audit), service.audit, edge_token)
+    server = RpcServer(MAX_REQUEST_BYTES + 2 * MIB)
     add_BrokerServiceServicer_to_server(rpc, server.grpc)
     await server.start(settings.grpc, host, port)
     exits.push_async_callback(server.stop, GRACE_SECONDS)

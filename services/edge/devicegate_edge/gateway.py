@@ -5,6 +5,7 @@ from typing import Any
 
 from devicegate.authz.v1.authz_pb2 import CheckRequest, Scopes
 from devicegate.authz.v1.keys_pb2 import ManageRequest
+from devicegate.authz.v1.keys_pb2_grpc import KeyServiceStub
 from devicegate.broker.v1.broker_pb2 import CALL_KIND_MANAGEMENT, CALL_KIND_RESOURCE, CallRequest, GetCatalogResponse
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.limits import KIB, MAX_CREDENTIAL_CHARS, MAX_REQUEST_BYTES, MAX_RESULT_BYTES, MIB
@@ -133,9 +134,9 @@ class Gateway:
     async def manage(self, who: Identity, name: str, arguments: dict[str, Any], request_id: str) -> bytes:
         encoded = encode(arguments)
         if name.startswith("keys."):
-            return await self.authz.manage_keys(
-                ManageRequest(caller=who, name=name, arguments_json=encoded, request_id=request_id)
-            )
+            managing = ManageRequest(caller=who, name=name, arguments_json=encoded, request_id=request_id)
+            managed = await self.authz.ask("Manage", managing, KeyServiceStub, repeatable=name == "keys.list")
+            return bytes(managed.result_json)
         request = CallRequest(
             caller=who, kind=CALL_KIND_MANAGEMENT, name=name, arguments_json=encoded, request_id=request_id
         )

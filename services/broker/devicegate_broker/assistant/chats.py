@@ -50,6 +50,12 @@ class Chats:
     async def get_many(self, chat_ids: list[str]) -> list[Chat | None]:
         return await read_many(self.store, list(map(chat_key, chat_ids)), Chat)
 
+    async def with_turns(self) -> list[Chat]:
+        return [chat for chat in await self.get_many([each for each, _ in await self.store.members(TURNS)]) if chat]
+
+    async def turn_ids(self) -> set[str]:
+        return {chat.turn.id for chat in await self.with_turns() if chat.turn}
+
     async def latest(self, chat: Chat) -> Chat:
         """A conversation from outside has no record until there is something to remember."""
         return await self.get(chat.id) or chat

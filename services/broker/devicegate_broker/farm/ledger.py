@@ -66,6 +66,9 @@ class Ledger:
     async def live(self, of: Owner | str, limit: int = -1) -> list[Session]:
         return [s for s in await self.get_many(await self.live_ids(of, limit)) if s and s.live]
 
+    async def unended_ids(self) -> set[str]:
+        return {member for member, _ in await self.store.members(DUE)}
+
     async def last_ended(self, owner: Owner) -> str | None:
         """The owner's latest session, if it ended without their asking."""
         return await read(self.store, f"ended/{owner.key}", str)
