@@ -41,6 +41,7 @@ _config = click.option(
     "--config", type=click.Path(path_type=Path), envvar="DEVICEGATE_CONFIG", help="The settings file, YAML or JSON."
 )
 _host = click.option("--host", type=str.strip, metavar="HOST", default="127.0.0.1", help="The address to listen on.")
+_metrics_port = _port(None, "--metrics-port", "The port of /metrics, /livez and /readyz. Left out, a free one.")
 _state_dir = click.option(
     "--state-dir", type=click.Path(path_type=Path), default=".devicegate", help="Where SQLite keeps the store."
 )
@@ -82,6 +83,12 @@ main.add_command(keys)
 )
 @_port(None, "--upstream-port", "The loopback port of that appium-mcp.")
 @_port(None, "--authz-port", "The loopback port of AuthZ, for other services to call.")
+@click.option(
+    "--metrics-port",
+    type=click.IntRange(1, 65533),
+    metavar="PORT",
+    help="The first of three loopback ports for metrics: the edge's, AuthZ's and the Broker's.",
+)
 def up(**options: Any) -> None:
     """Run all three services on this machine."""
     from devicegate_cli.up import Options, run
@@ -96,12 +103,13 @@ def up(**options: Any) -> None:
 @_path
 @_mode
 @click.option("--drain", type=duration, default="5s", metavar="5s", help="How long it goes on serving after SIGTERM.")
-def edge(config: Path | None, **options: Any) -> None:
+@_metrics_port
+def edge(config: Path | None, metrics_port: int | None, **options: Any) -> None:
     """Run the edge alone."""
     from devicegate.service import run_service
     from devicegate_edge.main import start
 
-    run_service("edge", config, partial(start, **options))
+    run_service("edge", config, partial(start, **options), options["host"], metrics_port)
 
 
 @main.command()
@@ -109,12 +117,13 @@ def edge(config: Path | None, **options: Any) -> None:
 @_host
 @_port(50051)
 @_state_dir
-def authz(config: Path | None, **options: Any) -> None:
+@_metrics_port
+def authz(config: Path | None, metrics_port: int | None, **options: Any) -> None:
     """Run AuthZ alone."""
     from devicegate.service import run_service
     from devicegate_authz.main import start
 
-    run_service("authz", config, partial(start, **options))
+    run_service("authz", config, partial(start, **options), options["host"], metrics_port)
 
 
 @main.command()
@@ -122,12 +131,13 @@ def authz(config: Path | None, **options: Any) -> None:
 @_host
 @_port(50052)
 @_state_dir
-def broker(config: Path | None, **options: Any) -> None:
+@_metrics_port
+def broker(config: Path | None, metrics_port: int | None, **options: Any) -> None:
     """Run the Broker alone."""
     from devicegate.service import run_service
     from devicegate_broker.main import start
 
-    run_service("broker", config, partial(start, **options))
+    run_service("broker", config, partial(start, **options), options["host"], metrics_port)
 
 
 @main.command()

@@ -25,6 +25,8 @@ from devicegate_cli import appium_mcp
 from devicegate_cli.children import Child
 from devicegate_cli.files import open_private
 
+_SERVICES = ("edge", "authz", "broker")
+
 
 class Options(NamedTuple):
     config: Path | None
@@ -37,6 +39,7 @@ class Options(NamedTuple):
     appium_mcp: str | None
     upstream_port: int | None
     authz_port: int | None
+    metrics_port: int | None
 
 
 def run(options: Options) -> None:
@@ -58,7 +61,10 @@ async def _up(options: Options) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, *[signal.SIGHUP] * sys.stdout.isatty()):
         asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
     async with AsyncExitStack() as exits:
-        authz_port, broker_port, upstream_port = _ports(options.authz_port, None, options.upstream_port)
+        authz_port, broker_port, upstream_port, *rest = _ports(
+            options.authz_port, None, options.upstream_port, *_metrics_ports(options)
+        )
+        metrics = dict(zip(_SERVICES, rest, strict=True))
         addresses = {"authz": f"127.0.0.1:{authz_port}", "broker": f"127.0.0.1:{broker_port}"}
         additions: dict[str, Any] = {"grpc!": addresses}
         children: list[Child] = []
@@ -95,10 +101,11 @@ async def _up(options: Options) -> None:
             ],
         }.items():
             argv = [sys.executable, "-P", "-m", "devicegate_cli", name, *config, *flags]
+            argv.append(f"--metrics-port={metrics[name]}")
             await _start(Child(name, argv, environment), children, exits)
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
         await _until_listening(host, options.port, children)
-        _welcome(options, current, f"http://{join_address(host, options.port)}", addresses["authz"], keys)
+        _welcome(options, current, f"http://{join_address(host, options.port)}", addresses["authz"], metrics, keys)
 
         supervision = Tasks()
         exits.push_async_callback(supervision.cancel)
@@ -138,6 +145,14 @@ async def _start_appium_mcp(
     return {**entry, "devices": devices}
 
 
+def _metrics_ports(options: Options) -> list[int | None]:
+    first = options.metrics_port
+    ports = [first and first + offset for offset in range(len(_SERVICES))]
+    if taken := {options.port, options.authz_port, options.upstream_port}.intersection(filter(None, ports)):
+        raise StartupError(f"--metrics-port takes {ports[0]} to {ports[-1]}, and another flag names {taken.pop()}")
+    return ports
+
+
 def _ports(*named: int | None) -> list[int]:
     for port in filter(None, named):
         require_free_port("127.0.0.1", port)
@@ -175,9 +190,12 @@ def _assistant_tour(base: str, person_key: str) -> list[str]:
     ]
 
 
-def _welcome(options: Options, current: settings.Settings, base: str, authz: str, keys: dict[str, str]) -> None:
+def _welcome(
+    options: Options, current: settings.Settings, base: str, authz: str, metrics: dict[str, int], keys: dict[str, str]
+) -> None:
     url = (current.public_url or base).rstrip("/") + options.endpoint
     lines = ["devicegate is ready.", f"  MCP     {url}", f"  Health  {base}/health", f"  AuthZ   {authz} (gRPC)"]
+    lines += [f"  Metrics http://127.0.0.1:{port}/metrics ({name})" for name, port in metrics.items()]
     if keys:
         lines += ["", "This is a sandbox: everything behind the gateway is simulated. Its keys:"]
         lines += [f"  {holder:<24}{key}" for holder, key in keys.items()]

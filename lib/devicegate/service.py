@@ -13,6 +13,7 @@ from pathlib import Path
 import uvloop
 
 from devicegate.logs import Audit, log_as_json
+from devicegate.monitoring import MonitoringPort
 from devicegate.settings import Settings
 from devicegate.settings.environment import SUPERVISED
 from devicegate.settings.reload import POLL_SECONDS, LiveSettings
@@ -43,12 +44,18 @@ class Service:
         self.exits.push_async_callback(following.cancel)
 
 
-def run_service(name: str, config: Path | None, start: Callable[[Service], Awaitable[None]]) -> None:
+def run_service(
+    name: str, config: Path | None, start: Callable[[Service], Awaitable[None]], host: str, metrics_port: int | None
+) -> None:
     log_as_json(name)
-    uvloop.run(_live(Service(name, config), start))
+    # Under `up`, --host opens the public port alone.
+    metrics_host = "127.0.0.1" if os.environ.get(SUPERVISED) else host
+    uvloop.run(_live(Service(name, config), start, metrics_host, metrics_port))
 
 
-async def _live(service: Service, start: Callable[[Service], Awaitable[None]]) -> None:
+async def _live(
+    service: Service, start: Callable[[Service], Awaitable[None]], metrics_host: str, metrics_port: int | None
+) -> None:
     loop = asyncio.get_running_loop()
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -58,6 +65,8 @@ async def _live(service: Service, start: Callable[[Service], Awaitable[None]]) -
     if os.environ.get(SUPERVISED):
         loop.add_reader(sys.stdin, stop.set)
     async with service.exits:
+        monitoring = MonitoringPort()
+        await monitoring.open(metrics_host, metrics_port, service.exits)
         starting = asyncio.ensure_future(start(service))
         stopping = asyncio.ensure_future(stop.wait())
         stopping.add_done_callback(lambda _: os.environ.get(SUPERVISED) and loop.remove_reader(sys.stdin))
@@ -69,4 +78,6 @@ async def _live(service: Service, start: Callable[[Service], Awaitable[None]]) -
         # What exists now lives for good, so the collector need not walk it again on the hot path.
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
+        monitoring.ready = True
         await stopping
+        monitoring.ready = False

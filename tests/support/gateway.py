@@ -51,6 +51,7 @@ class Process:
         self.gateway = gateway
         self.service = service
         self.port = free_port()
+        self.metrics_port = free_port()
         self.log_file = gateway.folder / f"{service}-{number}.log"
         self.process = None
 
@@ -58,6 +59,7 @@ class Process:
         gateway = self.gateway
         flags = gateway.edge_flags if self.service == "edge" else [f"--state-dir={gateway.state_dir}"]
         argv = [*gateway.command, self.service, f"--config={gateway.config}", f"--port={self.port}", *flags]
+        argv.append(f"--metrics-port={self.metrics_port}")
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(argv, env=gateway.environment, stdin=subprocess.DEVNULL, stderr=log)
 

@@ -29,6 +29,8 @@ class Up:
             return re.search(r"^\{$.*?^\}$", self.out.read_text(), re.DOTALL | re.MULTILINE)
 
         self.server = json.loads(wait_for(printed, 90)[0])["mcpServers"]["devicegate"]
+        printed_ports = re.findall(r":(\d+)/metrics \((\w+)\)", self.out.read_text())
+        self.metrics_ports = {service: int(port) for port, service in printed_ports}
         self.url = self.server["url"]
         self.base = f"http://127.0.0.1:{self.port}"
 

@@ -1,7 +1,6 @@
 """Puts the edge together."""
 
 import asyncio
-import logging
 from contextlib import suppress
 
 from aiohttp import web
@@ -42,8 +41,6 @@ async def start(service: Service, host: str, port: int, endpoint: str, header_on
     upkeep.repeat(gateway.refresh_catalog, lambda: _CATALOG_SECONDS)
     exits.push_async_callback(upkeep.cancel)
 
-    # aiohttp logs a malformed request with a stack trace and its bytes, which may hold a credential.
-    logging.getLogger("aiohttp.server").disabled = True
     server = web.Server(
         Front(gateway, endpoint).handle,
         handler_cancellation=True,

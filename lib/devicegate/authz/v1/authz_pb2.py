@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from devicegate.common.v1 import common_pb2 as devicegate_dot_common_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64\x65vicegate/authz/v1/authz.proto\x12\x13\x64\x65vicegate.authz.v1\x1a!devicegate/common/v1/common.proto\"=\n\x13\x41uthenticateRequest\x12\x12\n\ncredential\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"x\n\x14\x41uthenticateResponse\x12.\n\x07refusal\x18\x01 \x01(\x0b\x32\x1d.devicegate.common.v1.Refusal\x12\x30\n\x08identity\x18\x02 \x01(\x0b\x32\x1e.devicegate.common.v1.Identity\"\xb0\x01\n\x0c\x43heckRequest\x12\x12\n\ncredential\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x11\n\x04\x63ost\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x17\n\x0frequired_scopes\x18\x04 \x03(\t\x12\x33\n\x0e\x64\x65\x66\x61ult_scopes\x18\x05 \x01(\x0b\x32\x1b.devicegate.authz.v1.Scopes\x12\x12\n\nrequest_id\x18\x06 \x01(\tB\x07\n\x05_cost\"\x17\n\x06Scopes\x12\r\n\x05names\x18\x01 \x03(\t\"\x82\x01\n\rCheckResponse\x12\x0f\n\x07\x61llowed\x18\x01 \x01(\x08\x12.\n\x07refusal\x18\x02 \x01(\x0b\x32\x1d.devicegate.common.v1.Refusal\x12\x30\n\x08identity\x18\x03 \x01(\x0b\x32\x1e.devicegate.common.v1.Identity\"E\n\x10\x43heckManyRequest\x12\x31\n\x06\x63hecks\x18\x01 \x03(\x0b\x32!.devicegate.authz.v1.CheckRequest\"H\n\x11\x43heckManyResponse\x12\x33\n\x07results\x18\x01 \x03(\x0b\x32\".devicegate.authz.v1.CheckResponse\"f\n\x12\x43heckStreamRequest\x12\x0b\n\x03ids\x18\x01 \x03(\x04\x12\x30\n\x05items\x18\x02 \x03(\x0b\x32!.devicegate.authz.v1.CheckRequest\x12\x11\n\tcancelled\x18\x03 \x03(\x04\"g\n\x13\x43heckStreamResponse\x12\x0b\n\x03ids\x18\x01 \x03(\x04\x12\x31\n\x05items\x18\x02 \x03(\x0b\x32\".devicegate.authz.v1.CheckResponse\x12\x10\n\x08\x64raining\x18\x03 \x01(\x08\"&\n\x04Hold\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x96\x01\n\x13ReserveQuotaRequest\x12\'\n\x04hold\x18\x01 \x01(\x0b\x32\x19.devicegate.authz.v1.Hold\x12-\n\x05owner\x18\x02 \x01(\x0b\x32\x1e.devicegate.common.v1.Identity\x12\x13\n\x0bttl_seconds\x18\x03 \x01(\r\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"W\n\x14ReserveQuotaResponse\x12\x0f\n\x07granted\x18\x01 \x01(\x08\x12.\n\x07refusal\x18\x02 \x01(\x0b\x32\x1d.devicegate.common.v1.Refusal\"m\n\x13ReleaseQuotaRequest\x12\'\n\x04hold\x18\x01 \x01(\x0b\x32\x19.devicegate.authz.v1.Hold\x12-\n\x05owner\x18\x02 \x01(\x0b\x32\x1e.devicegate.common.v1.Identity\"F\n\x14ReleaseQuotaResponse\x12.\n\x07refusal\x18\x01 \x01(\x0b\x32\x1d.devicegate.common.v1.Refusal\"8\n\x11IssueTokenRequest\x12\x0f\n\x07\x61pi_key\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"\x85\x01\n\x12IssueTokenResponse\x12.\n\x07refusal\x18\x01 \x01(\x0b\x32\x1d.devicegate.common.v1.Refusal\x12\r\n\x05token\x18\x02 \x01(\t\x12\x30\n\x08identity\x18\x03 \x01(\x0b\x32\x1e.devicegate.common.v1.Identity\"7\n\x12RevokeTokenRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"E\n\x13RevokeTokenResponse\x12.\n\x07refusal\x18\x01 \x01(\x0b\x32\x1d.devicegate.common.v1.Refusal2\x90\x06\n\x0c\x41uthzService\x12\x63\n\x0c\x41uthenticate\x12(.devicegate.authz.v1.AuthenticateRequest\x1a).devicegate.authz.v1.AuthenticateResponse\x12N\n\x05\x43heck\x12!.devicegate.authz.v1.CheckRequest\x1a\".devicegate.authz.v1.CheckResponse\x12Z\n\tCheckMany\x12%.devicegate.authz.v1.CheckManyRequest\x1a&.devicegate.authz.v1.CheckManyResponse\x12\x64\n\x0b\x43heckStream\x12\'.devicegate.authz.v1.CheckStreamRequest\x1a(.devicegate.authz.v1.CheckStreamResponse(\x01\x30\x01\x12\x63\n\x0cReserveQuota\x12(.devicegate.authz.v1.ReserveQuotaRequest\x1a).devicegate.authz.v1.ReserveQuotaResponse\x12\x63\n\x0cReleaseQuota\x12(.devicegate.authz.v1.ReleaseQuotaRequest\x1a).devicegate.authz.v1.ReleaseQuotaResponse\x12]\n\nIssueToken\x12&.devicegate.authz.v1.IssueTokenRequest\x1a\'.devicegate.authz.v1.IssueTokenResponse\x12`\n\x0bRevokeToken\x12\'.devicegate.authz.v1.RevokeTokenRequest\x1a(.devicegate.authz.v1.RevokeTokenResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64\x65vicegate/authz/v1/authz.proto\x12\x13\x64\x65vicegate.authz.v1\x1a!devicegate/common/v1/common.proto\"=\n\x13\x41uthenticateRequest\x12\x12\n\ncredential\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"x\n\x14\x41uthenticateResponse\x12.\n\x07refusal\x18\x01 \x01(\x0b\x32\x1d.devicegate.common.v1.Refusal\x12\x30\n\x08identity\x18\x02 \x01(\x0b\x32\x1e.devicegate.common.v1.Identity\"\xc5\x01\n\x0c\x43heckRequest\x12\x12\n\ncredential\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x11\n\x04\x63ost\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x17\n\x0frequired_scopes\x18\x04 \x03(\t\x12\x33\n\x0e\x64\x65\x66\x61ult_scopes\x18\x05 \x01(\x0b\x32\x1b.devicegate.authz.v1.Scopes\x12\x12\n\nrequest_id\x18\x06 \x01(\t\x12\x13\n\x0btraceparent\x18\x07 \x01(\tB\x07\n\x05_cost\"\x17\n\x06Scopes\x12\r\n\x05names\x18\x01 \x03(\t\"\x82\x01\n\rCheckResponse\x12\x0f\n\x07\x61llowed\x18\x01 \x01(\x08\x12.\n\x07refusal\x18\x02 \x01(\x0b\x32\x1d.devicegate.common.v1.Refusal\x12\x30\n\x08identity\x18\x03 \x01(\x0b\x32\x1e.devicegate.common.v1.Identity\"E\n\x10\x43heckManyRequest\x12\x31\n\x06\x63hecks\x18\x01 \x03(\x0b\x32!.devicegate.authz.v1.CheckRequest\"H\n\x11\x43heckManyResponse\x12\x33\n\x07results\x18\x01 \x03(\x0b\x32\".devicegate.authz.v1.CheckResponse\"f\n\x12\x43heckStreamRequest\x12\x0b\n\x03ids\x18\x01 \x03(\x04\x12\x30\n\x05items\x18\x02 \x03(\x0b\x32!.devicegate.authz.v1.CheckRequest\x12\x11\n\tcancelled\x18\x03 \x03(\x04\"g\n\x13\x43heckStreamResponse\x12\x0b\n\x03ids\x18\x01 \x03(\x04\x12\x31\n\x05items\x18\x02 \x03(\x0b\x32\".devicegate.authz.v1.CheckResponse\x12\x10\n\x08\x64raining\x18\x03 \x01(\x08\"&\n\x04Hold\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x96\x01\n\x13ReserveQuotaRequest\x12\'\n\x04hold\x18\x01 \x01(\x0b\x32\x19.devicegate.authz.v1.Hold\x12-\n\x05owner\x18\x02 \x01(\x0b\x32\x1e.devicegate.common.v1.Identity\x12\x13\n\x0bttl_seconds\x18\x03 \x01(\r\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"W\n\x14ReserveQuotaResponse\x12\x0f\n\x07granted\x18\x01 \x01(\x08\x12.\n\x07refusal\x18\x02 \x01(\x0b\x32\x1d.devicegate.common.v1.Refusal\"m\n\x13ReleaseQuotaRequest\x12\'\n\x04hold\x18\x01 \x01(\x0b\x32\x19.devicegate.authz.v1.Hold\x12-\n\x05owner\x18\x02 \x01(\x0b\x32\x1e.devicegate.common.v1.Identity\"F\n\x14ReleaseQuotaResponse\x12.\n\x07refusal\x18\x01 \x01(\x0b\x32\x1d.devicegate.common.v1.Refusal\"8\n\x11IssueTokenRequest\x12\x0f\n\x07\x61pi_key\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"\x85\x01\n\x12IssueTokenResponse\x12.\n\x07refusal\x18\x01 \x01(\x0b\x32\x1d.devicegate.common.v1.Refusal\x12\r\n\x05token\x18\x02 \x01(\t\x12\x30\n\x08identity\x18\x03 \x01(\x0b\x32\x1e.devicegate.common.v1.Identity\"7\n\x12RevokeTokenRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"E\n\x13RevokeTokenResponse\x12.\n\x07refusal\x18\x01 \x01(\x0b\x32\x1d.devicegate.common.v1.Refusal2\x90\x06\n\x0c\x41uthzService\x12\x63\n\x0c\x41uthenticate\x12(.devicegate.authz.v1.AuthenticateRequest\x1a).devicegate.authz.v1.AuthenticateResponse\x12N\n\x05\x43heck\x12!.devicegate.authz.v1.CheckRequest\x1a\".devicegate.authz.v1.CheckResponse\x12Z\n\tCheckMany\x12%.devicegate.authz.v1.CheckManyRequest\x1a&.devicegate.authz.v1.CheckManyResponse\x12\x64\n\x0b\x43heckStream\x12\'.devicegate.authz.v1.CheckStreamRequest\x1a(.devicegate.authz.v1.CheckStreamResponse(\x01\x30\x01\x12\x63\n\x0cReserveQuota\x12(.devicegate.authz.v1.ReserveQuotaRequest\x1a).devicegate.authz.v1.ReserveQuotaResponse\x12\x63\n\x0cReleaseQuota\x12(.devicegate.authz.v1.ReleaseQuotaRequest\x1a).devicegate.authz.v1.ReleaseQuotaResponse\x12]\n\nIssueToken\x12&.devicegate.authz.v1.IssueTokenRequest\x1a\'.devicegate.authz.v1.IssueTokenResponse\x12`\n\x0bRevokeToken\x12\'.devicegate.authz.v1.RevokeTokenRequest\x1a(.devicegate.authz.v1.RevokeTokenResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,37 +37,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_AUTHENTICATERESPONSE']._serialized_start=154
   _globals['_AUTHENTICATERESPONSE']._serialized_end=274
   _globals['_CHECKREQUEST']._serialized_start=277
-  _globals['_CHECKREQUEST']._serialized_end=453
-  _globals['_SCOPES']._serialized_start=455
-  _globals['_SCOPES']._serialized_end=478
-  _globals['_CHECKRESPONSE']._serialized_start=481
-  _globals['_CHECKRESPONSE']._serialized_end=611
-  _globals['_CHECKMANYREQUEST']._serialized_start=613
-  _globals['_CHECKMANYREQUEST']._serialized_end=682
-  _globals['_CHECKMANYRESPONSE']._serialized_start=684
-  _globals['_CHECKMANYRESPONSE']._serialized_end=756
-  _globals['_CHECKSTREAMREQUEST']._serialized_start=758
-  _globals['_CHECKSTREAMREQUEST']._serialized_end=860
-  _globals['_CHECKSTREAMRESPONSE']._serialized_start=862
-  _globals['_CHECKSTREAMRESPONSE']._serialized_end=965
-  _globals['_HOLD']._serialized_start=967
-  _globals['_HOLD']._serialized_end=1005
-  _globals['_RESERVEQUOTAREQUEST']._serialized_start=1008
-  _globals['_RESERVEQUOTAREQUEST']._serialized_end=1158
-  _globals['_RESERVEQUOTARESPONSE']._serialized_start=1160
-  _globals['_RESERVEQUOTARESPONSE']._serialized_end=1247
-  _globals['_RELEASEQUOTAREQUEST']._serialized_start=1249
-  _globals['_RELEASEQUOTAREQUEST']._serialized_end=1358
-  _globals['_RELEASEQUOTARESPONSE']._serialized_start=1360
-  _globals['_RELEASEQUOTARESPONSE']._serialized_end=1430
-  _globals['_ISSUETOKENREQUEST']._serialized_start=1432
-  _globals['_ISSUETOKENREQUEST']._serialized_end=1488
-  _globals['_ISSUETOKENRESPONSE']._serialized_start=1491
-  _globals['_ISSUETOKENRESPONSE']._serialized_end=1624
-  _globals['_REVOKETOKENREQUEST']._serialized_start=1626
-  _globals['_REVOKETOKENREQUEST']._serialized_end=1681
-  _globals['_REVOKETOKENRESPONSE']._serialized_start=1683
-  _globals['_REVOKETOKENRESPONSE']._serialized_end=1752
-  _globals['_AUTHZSERVICE']._serialized_start=1755
-  _globals['_AUTHZSERVICE']._serialized_end=2539
+  _globals['_CHECKREQUEST']._serialized_end=474
+  _globals['_SCOPES']._serialized_start=476
+  _globals['_SCOPES']._serialized_end=499
+  _globals['_CHECKRESPONSE']._serialized_start=502
+  _globals['_CHECKRESPONSE']._serialized_end=632
+  _globals['_CHECKMANYREQUEST']._serialized_start=634
+  _globals['_CHECKMANYREQUEST']._serialized_end=703
+  _globals['_CHECKMANYRESPONSE']._serialized_start=705
+  _globals['_CHECKMANYRESPONSE']._serialized_end=777
+  _globals['_CHECKSTREAMREQUEST']._serialized_start=779
+  _globals['_CHECKSTREAMREQUEST']._serialized_end=881
+  _globals['_CHECKSTREAMRESPONSE']._serialized_start=883
+  _globals['_CHECKSTREAMRESPONSE']._serialized_end=986
+  _globals['_HOLD']._serialized_start=988
+  _globals['_HOLD']._serialized_end=1026
+  _globals['_RESERVEQUOTAREQUEST']._serialized_start=1029
+  _globals['_RESERVEQUOTAREQUEST']._serialized_end=1179
+  _globals['_RESERVEQUOTARESPONSE']._serialized_start=1181
+  _globals['_RESERVEQUOTARESPONSE']._serialized_end=1268
+  _globals['_RELEASEQUOTAREQUEST']._serialized_start=1270
+  _globals['_RELEASEQUOTAREQUEST']._serialized_end=1379
+  _globals['_RELEASEQUOTARESPONSE']._serialized_start=1381
+  _globals['_RELEASEQUOTARESPONSE']._serialized_end=1451
+  _globals['_ISSUETOKENREQUEST']._serialized_start=1453
+  _globals['_ISSUETOKENREQUEST']._serialized_end=1509
+  _globals['_ISSUETOKENRESPONSE']._serialized_start=1512
+  _globals['_ISSUETOKENRESPONSE']._serialized_end=1645
+  _globals['_REVOKETOKENREQUEST']._serialized_start=1647
+  _globals['_REVOKETOKENREQUEST']._serialized_end=1702
+  _globals['_REVOKETOKENRESPONSE']._serialized_start=1704
+  _globals['_REVOKETOKENRESPONSE']._serialized_end=1773
+  _globals['_AUTHZSERVICE']._serialized_start=1776
+  _globals['_AUTHZSERVICE']._serialized_end=2560
 # @@protoc_insertion_point(module_scope)

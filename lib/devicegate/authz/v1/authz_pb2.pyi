@@ -76,12 +76,15 @@ class CheckRequest(_message.Message):
     REQUIRED_SCOPES_FIELD_NUMBER: _builtins.int
     DEFAULT_SCOPES_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
     credential: _builtins.str
     action: _builtins.str
     """A free-form name, `thing` or `thing:verb`. The setting `auth.toolScopes` maps it to scopes."""
     cost: _builtins.int
     """Units of the rate limit to use. Left out, it is 1."""
     request_id: _builtins.str
+    traceparent: _builtins.str
+    """W3C trace context. Where tracing is on, the check is a span of that trace."""
     @_builtins.property
     def required_scopes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Needed whatever the settings say."""
@@ -99,10 +102,11 @@ class CheckRequest(_message.Message):
         required_scopes: _abc.Iterable[_builtins.str] | None = ...,
         default_scopes: Global___Scopes | None = ...,
         request_id: _builtins.str = ...,
+        traceparent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "cost", b"cost", "default_scopes", b"default_scopes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "action", b"action", "cost", b"cost", "credential", b"credential", "default_scopes", b"default_scopes", "request_id", b"request_id", "required_scopes", b"required_scopes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "action", b"action", "cost", b"cost", "credential", b"credential", "default_scopes", b"default_scopes", "request_id", b"request_id", "required_scopes", b"required_scopes", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost: _TypeAlias = _typing.Literal["cost"]  # noqa: Y015
     _WhichOneofArgType__cost: _TypeAlias = _typing.Literal["_cost", b"_cost"]  # noqa: Y015

@@ -214,11 +214,14 @@ class CallRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    TRACEPARENT_FIELD_NUMBER: _builtins.int
     kind: Global___CallKind.ValueType
     name: _builtins.str
     arguments_json: _builtins.bytes
     """Already converted by schema, and free of credentials."""
     request_id: _builtins.str
+    traceparent: _builtins.str
+    """W3C trace context. Empty unless tracing is on."""
     @_builtins.property
     def caller(self) -> _common_pb2.Identity: ...
     def __init__(
@@ -229,10 +232,11 @@ class CallRequest(_message.Message):
         name: _builtins.str = ...,
         arguments_json: _builtins.bytes = ...,
         request_id: _builtins.str = ...,
+        traceparent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "caller", b"caller", "kind", b"kind", "name", b"name", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "caller", b"caller", "kind", b"kind", "name", b"name", "request_id", b"request_id", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -244,8 +248,11 @@ class CallResponse(_message.Message):
 
     REFUSAL_FIELD_NUMBER: _builtins.int
     RESULT_JSON_FIELD_NUMBER: _builtins.int
+    WAITED_SECONDS_FIELD_NUMBER: _builtins.int
     result_json: _builtins.bytes
     """A JSON object, passed to the client as it is."""
+    waited_seconds: _builtins.float
+    """How much of the call was spent waiting for a device, the queue or a turn."""
     @_builtins.property
     def refusal(self) -> _common_pb2.Refusal: ...
     def __init__(
@@ -253,10 +260,11 @@ class CallResponse(_message.Message):
         *,
         refusal: _common_pb2.Refusal | None = ...,
         result_json: _builtins.bytes = ...,
+        waited_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "refusal", b"refusal", "result_json", b"result_json"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "refusal", b"refusal", "result_json", b"result_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "refusal", b"refusal", "result_json", b"result_json", "waited_seconds", b"waited_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["refusal", "result_json"]  # noqa: Y015
     _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
