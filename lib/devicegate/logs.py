@@ -10,6 +10,7 @@ import msgspec
 
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.durations import iso_time
+from devicegate.metrics import count_denial
 
 # Set around each call, so that every line it causes carries the id, in all three services.
 request_id: ContextVar[str] = ContextVar("request_id", default="")
@@ -68,6 +69,8 @@ class Audit:
 
     def record(self, request: str, who: Identity | None, action: str, reason: str = "", target: str = "") -> None:
         """An empty `reason` means allowed. `target` is one of our own names or ids, never a caller's text."""
+        if reason:
+            count_denial(reason)
         if not self.enabled:
             return
         if not self._lines:

@@ -13,6 +13,7 @@ from pathlib import Path
 import uvloop
 
 from devicegate.logs import Audit, log_as_json
+from devicegate.metrics import export_service
 from devicegate.monitoring import MonitoringPort
 from devicegate.settings import Settings
 from devicegate.settings.environment import SUPERVISED
@@ -35,6 +36,7 @@ class Service:
         self.settings = self.live.current
         self.audit = Audit(name, self.settings.auth.audit)
         self.exits = AsyncExitStack()
+        export_service(name, lambda: self.live.stale)
 
     def follow_settings(self, *listeners: Callable[[Settings], object]) -> None:
         """Those that can refuse new settings go first."""

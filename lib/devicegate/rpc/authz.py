@@ -15,6 +15,12 @@ from devicegate.settings import Grpc
 _CHECKS = StreamKind(lambda channel: AuthzServiceStub(channel).CheckStream, authz_pb2.CheckStreamRequest, 4)
 
 
+class Denied(Refusal):
+    """A check's refusal. `who` is empty unless the credential was good."""
+
+    who: Identity
+
+
 class InternalAuthz:
     """Every method raises the `Refusal` that AuthZ gave, or `unavailable`."""
 
@@ -27,7 +33,9 @@ class InternalAuthz:
         except Unanswered:
             raise self.replicas.unavailable() from None
         if not response.allowed:
-            raise Refusal.from_proto(response.refusal)
+            denied = Denied.from_proto(response.refusal)
+            denied.who = response.identity
+            raise denied
         return response.identity
 
     async def ask(self, method: str, request: Message, stub: type = AuthzServiceStub, repeatable: bool = True) -> Any:

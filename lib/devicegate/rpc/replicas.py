@@ -72,6 +72,9 @@ class Replicas:
             raise Refusal("outcome_unknown", f"The gateway's {self._label} did not answer. Read before repeating it.")
         raise self.unavailable()
 
+    def count(self) -> int:
+        return len(self._ready)
+
     def say_leaving(self) -> None:
         self._leaving = True
         for lane, _ in self._lanes.values():

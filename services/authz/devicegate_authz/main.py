@@ -13,7 +13,9 @@ from devicegate.service import GRACE_SECONDS, STORE_PATIENCE_SECONDS, Service
 from devicegate.settings import Settings
 from devicegate.settings.environment import BROKER_TOKEN, EDGE_TOKEN, service_token
 from devicegate.store import open_store
+from devicegate.store.health import watch_store
 from devicegate.tasks import Tasks
+from devicegate_authz import metrics
 from devicegate_authz.decider import Decider
 from devicegate_authz.last_use import FLUSH_SECONDS
 from devicegate_authz.rpc import AuthzRpc
@@ -39,6 +41,8 @@ async def start(service: Service, host: str, port: int, state_dir: Path) -> None
     service.follow_settings(configure, _warn)
     upkeep = Tasks()
     upkeep.repeat(rpc.decider.last_use.flush, lambda: FLUSH_SECONDS)
+    watch_store(store, upkeep)
+    metrics.export(rpc)
     service.exits.push_async_callback(upkeep.cancel)
     server = RpcServer(_MAX_MESSAGE_BYTES)
     add_KeyServiceServicer_to_server(rpc, server.grpc)

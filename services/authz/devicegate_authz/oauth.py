@@ -73,6 +73,10 @@ class Issuers:
         self._by_name = {name: issuer for issuer in issuers for name in issuer.issuer}
         self._keys: dict[Issuer, SigningKeys] = {issuer: kept.get(issuer) or SigningKeys(issuer) for issuer in issuers}
 
+    def problems(self) -> dict[str, str]:
+        """By issuer: why its keys could not be fetched the last time, or nothing."""
+        return {issuer.issuer[0]: keys.problem for issuer, keys in self._keys.items()}
+
     async def verify(self, token: str) -> Identity:
         try:
             unverified = jwt.decode_complete(token, options={"verify_signature": False})

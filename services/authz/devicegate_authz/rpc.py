@@ -18,6 +18,7 @@ from devicegate.authz.v1.keys_pb2 import ManageRequest, ManageResponse
 from devicegate.authz.v1.keys_pb2_grpc import KeyServiceServicer
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.logs import Audit
+from devicegate.logs import request_id as current_request_id
 from devicegate.refusal import Refusal
 from devicegate.rpc.security import bearer
 from devicegate.rpc.streams import StreamServer
@@ -46,6 +47,7 @@ _STATUSES = {
 class AuthzRpc(AuthzServiceServicer, KeyServiceServicer, HoldServiceServicer):
     def __init__(self, decider: Decider, store: Store, audit: Audit, internal_tokens: dict[str, str]) -> None:
         self.decider = decider
+        self.checks = 0
         self.streams: StreamServer[pb.CheckRequest, pb.CheckResponse] = StreamServer(pb.CheckStreamResponse)
         self._store = store
         self._quotas = Quotas(store)
@@ -152,6 +154,8 @@ class AuthzRpc(AuthzServiceServicer, KeyServiceServicer, HoldServiceServicer):
 
     async def _check(self, client: Client, request: pb.CheckRequest) -> tuple[pb.CheckResponse, int]:
         decider, identity, action, request_id = self.decider, None, request.action, request.request_id
+        self.checks += 1
+        current_request_id.set(request_id[:_MAX_NAME_CHARS])
         try:
             if client.internal:
                 caller = await decider.identify(request)
@@ -186,6 +190,7 @@ class AuthzRpc(AuthzServiceServicer, KeyServiceServicer, HoldServiceServicer):
     @contextmanager
     def _deciding(self, response: Any, request_id: str, action: str, who: Identity | None = None) -> Iterator[None]:
         reason = ""
+        current_request_id.set(request_id[:_MAX_NAME_CHARS])
         try:
             yield
         except Exception as error:

@@ -1,6 +1,7 @@
 """The Broker over gRPC: checks that the edge is calling, and turns refusals into responses."""
 
 import hmac
+import logging
 from typing import Any
 
 import grpc
@@ -9,10 +10,14 @@ from devicegate.broker.v1 import broker_pb2 as pb
 from devicegate.broker.v1.broker_pb2_grpc import BrokerServiceServicer
 from devicegate.limits import MAX_RESULT_BYTES, MIB
 from devicegate.logs import Audit, request_id
+from devicegate.metrics import FAILURES
 from devicegate.refusal import Refusal
 from devicegate.rpc.security import bearer
 from devicegate.rpc.streams import StreamServer
 from devicegate_broker.broker import Broker
+from devicegate_broker.metrics import Stopwatch, waited
+
+log = logging.getLogger(__name__)
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -42,6 +47,7 @@ class BrokerRpc(BrokerServiceServicer):
 
     async def _call(self, request: pb.CallRequest) -> tuple[pb.CallResponse, int]:
         request_id.set(request.request_id)
+        waited.set(waiting := Stopwatch())
         try:
             result = await self._broker.call(request)
             if len(result) > MAX_RESULT_BYTES:
@@ -50,8 +56,11 @@ class BrokerRpc(BrokerServiceServicer):
             refusal = Refusal.of(error)
             if refusal.code in _DENIALS:
                 self._audit.record(request.request_id, request.caller, request.name, refusal.code)
-            return pb.CallResponse(refusal=refusal.to_proto()), 0
-        return pb.CallResponse(result_json=result), len(result)
+            elif refusal.code in FAILURES:
+                # The message stays out, because a worker's may quote what the caller typed.
+                log.info("A call of the tenant %s failed with %s.", request.caller.tenant, refusal.code)
+            return pb.CallResponse(refusal=refusal.to_proto(), waited_seconds=waiting.seconds()), 0
+        return pb.CallResponse(result_json=result, waited_seconds=waiting.seconds()), len(result)
 
     async def _require_edge(self, context: Context) -> None:
         if not hmac.compare_digest(bearer(context).encode(), self._edge_token):

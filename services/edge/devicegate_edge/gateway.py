@@ -11,13 +11,14 @@ from devicegate.common.v1.common_pb2 import Identity
 from devicegate.limits import KIB, MAX_CREDENTIAL_CHARS, MAX_REQUEST_BYTES, MAX_RESULT_BYTES, MIB
 from devicegate.logs import Audit
 from devicegate.refusal import Refusal, did_you_mean, quoted
-from devicegate.rpc.authz import InternalAuthz
+from devicegate.rpc.authz import Denied, InternalAuthz
 from devicegate.rpc.security import strip_bearer
 from devicegate.settings import Settings
 from devicegate_edge import auth_tools
 from devicegate_edge.broker_client import BrokerClient
 from devicegate_edge.convert import as_object
 from devicegate_edge.jsonrpc import encode
+from devicegate_edge.metrics import Call, CallMetrics
 from devicegate_edge.shedding import LoginThrottle, Shares, hold_until_read
 from devicegate_edge.tools import Toolbox
 
@@ -52,11 +53,14 @@ class Gateway:
         self._unread = Shares(_UNREAD_BYTES, "unread results")
         self._deciding = Shares(settings.max_calls, "calls in flight")
         self._logins = LoginThrottle()
+        self.metrics = CallMetrics()
+        self.metrics.expect(settings.tenants)
         self._use(GetCatalogResponse(incomplete=True))
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
         self.calls.capacity = self._deciding.capacity = settings.max_calls
+        self.metrics.expect(settings.tenants)
         self._use(self.toolbox.catalog)
 
     async def refresh_catalog(self) -> None:
@@ -82,8 +86,24 @@ class Gateway:
             raise Unauthorized(refusal) if refusal.code == "unauthenticated" else refusal from None
 
     async def call_tool(self, name: str, given: Any, header: str, request_id: str) -> bytes:
+        call = self.metrics.begin()
+        try:
+            result = await self._call_tool(call, name, given, header, request_id)
+            call.outcome = "ok"
+            return result
+        except Unauthorized:
+            call.outcome = "unauthenticated"
+            raise
+        except Exception as error:
+            call.outcome = error.code if isinstance(error, Refusal) else "internal"
+            raise
+        finally:
+            self.metrics.end(call)
+
+    async def _call_tool(self, call: Call, name: str, given: Any, header: str, request_id: str) -> bytes:
         auth, toolbox = self.settings.auth, self.toolbox
-        tool = toolbox.tools.get(name)
+        if tool := toolbox.tools.get(name):
+            call.tool = tool.name
         credential, check, mistake = header, _UNKNOWN_TOOL, None
         arguments: dict[str, Any] = {}
         try:
@@ -105,9 +125,13 @@ class Gateway:
         try:
             who = await self._decide(check, credential, request_id)
         except Refusal as refusal:
+            if credential and isinstance(refusal, Denied):
+                call.tenant = refusal.who.tenant
             if self.header_only and refusal.code == "unauthenticated":
                 raise Unauthorized(refusal) from None
             raise
+        if credential:
+            call.tenant = who.tenant
         if not credential and self.header_only:
             raise Unauthorized(Refusal("unauthenticated", "No credential was given. Send it in the header."))
         if tool and not credential and not tool.may_be_public:
@@ -124,7 +148,7 @@ class Gateway:
         if len(encoded) > MAX_REQUEST_BYTES:
             raise Refusal("too_large", f"Written out, the arguments are over {MAX_REQUEST_BYTES // MIB} MiB.")
         request = CallRequest(caller=who, name=name, arguments_json=encoded, request_id=request_id)
-        return await self._call_broker(request, len(encoded), tool.bulky)
+        return await self._call_broker(request, len(encoded), tool.bulky, call)
 
     async def read_resource(self, uri: str, credential: str, request_id: str) -> bytes:
         who = await self.identify(credential, "mcp/resources/read", request_id, cost=1)
@@ -164,11 +188,11 @@ class Gateway:
             logins.worked(credential, who.tenant)
         return who
 
-    async def _call_broker(self, request: CallRequest, size: int, bulky: bool) -> bytes:
+    async def _call_broker(self, request: CallRequest, size: int, bulky: bool, call: Call | None = None) -> bytes:
         tenant = request.caller.tenant
         self.calls.take(tenant)
         try:
-            result = await self.broker.call(request, size, bulky)
+            result = await self.broker.call(request, size, bulky, call)
         finally:
             self.calls.give_back(tenant)
         if len(result) > _LARGE_RESULT_BYTES:

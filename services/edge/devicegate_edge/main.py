@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from devicegate.metrics import export_backends
 from devicegate.network import require_free_port
 from devicegate.refusal import Refusal
 from devicegate.rpc.authz import InternalAuthz
@@ -27,6 +28,7 @@ async def start(service: Service, host: str, port: int, endpoint: str, header_on
     exits.push_async_callback(authz.replicas.close)
     broker = BrokerClient(settings.grpc, token)
     exits.push_async_callback(broker.close)
+    export_backends(authz=authz.replicas.count, broker=broker.small.count)
     gateway = Gateway(settings, header_only, authz, broker, service.audit)
     service.follow_settings(gateway.configure)
 

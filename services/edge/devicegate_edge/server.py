@@ -6,6 +6,7 @@ import secrets
 from aiohttp import web
 
 from devicegate.logs import request_id as current_request_id
+from devicegate.metrics import count_denial
 from devicegate.refusal import Refusal
 from devicegate_edge import origins
 from devicegate_edge.api import Api
@@ -41,6 +42,7 @@ class Front:
 
     async def _from_page(self, request: web.BaseRequest, request_id: str, origin: str) -> web.StreamResponse:
         if not origins.is_allowed(origin, self._gateway.settings):
+            count_denial("policy_denied")
             error = RpcError(REFUSED, "[policy_denied] This origin may not call. The setting is allowedOrigins.")
             return json_response(error.body(None), request_id, 403)
         response = web.Response(status=204) if request.method == "OPTIONS" else await self._route(request, request_id)

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from aiohttp import web
 
 from devicegate.cache import Cache
+from devicegate.metrics import count_denial
 from devicegate.refusal import Refusal
 
 current_request: ContextVar[web.BaseRequest] = ContextVar("current_request")
@@ -104,6 +105,7 @@ class LoginThrottle:
         if not self._is_throttled():
             return
         if self._delayed >= _MAX_DELAYED:
+            count_denial("rate_limited")
             raise Refusal("rate_limited", "Too many failed logins come from your address; try again in 5 s.", 5000)
         self._delayed += 1
         try:

@@ -12,6 +12,8 @@ from yarl import URL
 from devicegate.downloads import read_capped
 from devicegate.limits import MAX_RESULT_BYTES
 from devicegate.network import is_loopback
+from devicegate.refusal import Refusal
+from devicegate_broker import metrics
 from devicegate_broker.assistant import errors
 from devicegate_broker.assistant.errors import MobilerunError
 from devicegate_broker.assistant.history import History, Json, curate, objects
@@ -44,6 +46,7 @@ class Account:
         self._proxy = _proxy_for(URL(base_url))
         self._key = key
         self._paged = True
+        self.up = True
         # Set by Retry-After. It holds back every poll of the account, not only the one that was told.
         self.quiet_until = 0.0
 
@@ -104,6 +107,20 @@ class Account:
         return curate(messages, not page.get("hasMore"), turn if isinstance(turn, dict) else {}, began)
 
     async def _request(self, doing: str, method: str, path: str, body: Json | None = None, key: str = "") -> Json:
+        try:
+            with metrics.waited.get():
+                answer = await self._exchange(doing, method, path, body, key)
+        except Refusal as refusal:
+            self._count(refusal.code)
+            raise
+        self._count("ok")
+        return answer
+
+    def _count(self, outcome: str) -> None:
+        self.up = outcome not in metrics.MOBILERUN_DOWN
+        metrics.mobilerun_requests.labels(outcome).inc()
+
+    async def _exchange(self, doing: str, method: str, path: str, body: Json | None, key: str) -> Json:
         acts = method != "GET"
         headers = {"Authorization": f"Bearer {self._key}", "Accept": "application/json"}
         headers |= {"Content-Type": "application/json"} if acts else {}

@@ -22,6 +22,7 @@ from devicegate_broker.assistant.records import Chat, Turn, arrived
 from devicegate_broker.assistant.waiting import Waiting
 from devicegate_broker.assistant.watchers import Watchers
 from devicegate_broker.leases import Lease
+from devicegate_broker.metrics import waited
 from devicegate_broker.owners import Owner
 from devicegate_broker.quota import Quota
 
@@ -93,7 +94,8 @@ class Sender:
         if delivery and (over or hurry.current.get().now):
             # History can be a moment ahead of the reply, which alone has `errorText`.
             # And a wait that was cut short must not call a message running that is about to be refused.
-            await asyncio.wait([delivery], timeout=_REPLY_GRACE_SECONDS)
+            with waited.get():
+                await asyncio.wait([delivery], timeout=_REPLY_GRACE_SECONDS)
         reply = delivery.result() if delivery and delivery.done() and not delivery.cancelled() else None
         if isinstance(reply, Refusal):
             raise reply

@@ -10,6 +10,7 @@ from devicegate.store.transaction import Transaction
 from devicegate.tasks import wait_event
 from devicegate_broker.assistant.chats import Chats
 from devicegate_broker.assistant.records import Chat
+from devicegate_broker.metrics import waited
 
 # So that an agent that waits again and again costs one write, not one each time.
 _AWAITED_MARGIN_SECONDS = 15
@@ -29,7 +30,8 @@ class Waiting:
                     return chat
                 if chat.awaited_until < time.time() + left:
                     await self._await_until(chat, time.time() + left)
-                await wait_event(changed, deadline - time.monotonic())
+                with waited.get():
+                    await wait_event(changed, deadline - time.monotonic())
 
     async def _await_until(self, chat: Chat, moment: float) -> None:
         async def change(current: Chat, _: Transaction) -> Chat | None:

@@ -21,6 +21,7 @@ from devicegate_broker.farm.ledger import Ledger, bound_key, change_device
 from devicegate_broker.farm.records import ABANDONED, Order, Session
 from devicegate_broker.farm.runner import Runner
 from devicegate_broker.leases import Lease, Leases
+from devicegate_broker.metrics import waited
 from devicegate_broker.owners import Owner
 from devicegate_broker.quota import Quota
 from devicegate_broker.workers.interface import Remote
@@ -84,7 +85,8 @@ class Creator:
                     raise session.ending.refusal()
                 if session.state == "running" or left <= 0:
                     return session
-                await wait_event(changed, min(left, _POLL_SECONDS))
+                with waited.get():
+                    await wait_event(changed, min(left, _POLL_SECONDS))
 
     async def _open(self, session: Session, proceed: Callable[[Session], Awaitable[object]]) -> Session:
         waiter = Lease(waiter_lease(session.id))

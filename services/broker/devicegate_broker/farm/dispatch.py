@@ -28,7 +28,7 @@ async def take_device(transaction: Transaction, session: Session, device: Device
     if not state.is_free(now):
         return None
     await change_device(transaction, device.key, lambda state: replace(state, holder=session.id))
-    return replace(session, device=device.key, device_name=device.name, worker=device.worker)
+    return replace(session, device=device.key, device_name=device.name, worker=device.worker, leased_at=now)
 
 
 class Dispatcher:

@@ -41,7 +41,9 @@ class Keeper:
 
     @property
     def leading(self) -> bool:
-        return self._lease is not None and self._lease.held
+        # Read once, because a scrape asks from another thread.
+        lease = self._lease
+        return lease is not None and lease.held
 
     async def tick(self) -> None:
         if not self.leading:

@@ -12,6 +12,7 @@ from devicegate.limits import CACHE_SECONDS
 from devicegate.refusal import Refusal
 from devicegate.store import Add, Delete, Hold, Remove, Room, Store
 from devicegate.store.transaction import Transaction, read, read_many, transact
+from devicegate_broker import metrics
 from devicegate_broker.farm.records import ABANDONED, DELETED, DETACHED, DeviceState, Ending, Session
 from devicegate_broker.leases import Lease
 from devicegate_broker.owners import Owner
@@ -89,8 +90,10 @@ class Ledger:
 
     async def change(self, session_id: str, change: Change) -> Session | None:
         """Gives the changed session, or None if it is gone or `change` declined."""
+        before: Session | None = None
 
         async def body(transaction: Transaction) -> Session | None:
+            nonlocal before
             before = await transaction.read(f"session/{session_id}", Session)
             after = await change(before, transaction) if before else None
             if after is None:
@@ -100,7 +103,10 @@ class Ledger:
             return after
 
         try:
-            return await transact(self.store, body)
+            changed = await transact(self.store, body)
+            if before and changed:
+                _count(before, changed)
+            return changed
         finally:
             self._running.drop(session_id)
             for watcher in self._watchers.get(session_id, ()):
@@ -159,6 +165,21 @@ def _listing(of: Owner | str) -> str:
 
 def _waiting(owner: Owner) -> str:
     return f"sessions/waiting/{owner.tenant}"
+
+
+def _count(before: Session, after: Session) -> None:
+    """After the commit, so that of all the Brokers that may try a change, one counts it."""
+    # A create that is refused its quota never was a session.
+    if before.live and after.ending and before.state != "admitting":
+        metrics.sessions_ended.labels(after.ending.cause).inc()
+    if (before.state, after.state) == ("queued", "starting"):
+        metrics.queue_wait.observe(max(after.leased_at - after.created_at, 0))
+    if before.leased_at and _has_device(before) and not _has_device(after):
+        metrics.device_seconds.labels(after.owner.tenant).inc(max(time.time() - before.leased_at, 0))
+
+
+def _has_device(session: Session) -> bool:
+    return bool(session.device) and session.state != "ended"
 
 
 def _save(transaction: Transaction, before: Session | None, after: Session) -> None:

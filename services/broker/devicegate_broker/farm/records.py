@@ -64,6 +64,7 @@ class Session(msgspec.Struct, frozen=True, omit_defaults=True):
     create_sent_at: float = 0
     # Appium's own timeout for this session, after which it is gone even if we could not delete it.
     worker_timeout: float = 0
+    leased_at: float = 0
     started_at: float = 0
     # Kept ahead of the clock while calls run, so that the store is written only now and then.
     busy_until: float = 0

@@ -13,6 +13,7 @@ from devicegate.downloads import read_capped
 from devicegate.errors import StartupError
 from devicegate.limits import MAX_RESULT_BYTES
 from devicegate.settings.environment import secret_from
+from devicegate_broker.metrics import waited
 from devicegate_broker.workers.interface import FateUnknown, NotSent
 
 _CONNECT_SECONDS = 5
@@ -52,15 +53,16 @@ class WorkerHttp:
     ) -> Response:
         """`path` follows the worker's URL, and is already percent-encoded. Redirects are not followed."""
         try:
-            async with self._session.request(
-                method,
-                URL((self._base.rstrip("/") + path if path else self._base) + self._query, encoded=True),
-                data=body,
-                headers=headers,
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS),
-            ) as response:
-                return Response(response.status, response.headers, await read_capped(response, MAX_RESULT_BYTES))
+            with waited.get():
+                async with self._session.request(
+                    method,
+                    URL((self._base.rstrip("/") + path if path else self._base) + self._query, encoded=True),
+                    data=body,
+                    headers=headers,
+                    allow_redirects=False,
+                    timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_SECONDS),
+                ) as response:
+                    return Response(response.status, response.headers, await read_capped(response, MAX_RESULT_BYTES))
         except aiohttp.ClientSSLError:
             raise NotSent(self._name, "its certificate is not trusted") from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
