@@ -120,7 +120,7 @@ async def mixed_traffic(gateway, phones, issuer, prometheus):
     hang.release()
     await holding
     await scraped('sum(rate(devicegate_sessions_ended_total{cause="idle"}[5m])) > 0')
-    await scraped('rate(devicegate_device_seconds_total{tenant="acme"}[5m])')
+    await scraped('rate(devicegate_device_seconds_total{tenant="acme"}[5m]) > 0')
 
 
 @pytest.fixture(scope="module")
