@@ -149,7 +149,8 @@ async def test_audit_lines_and_the_store_hold_no_argument_or_credential(gateway,
 
 
 @pytest.mark.parametrize("bearer", [None, "wrong", key_of("boss")])
-def test_every_grpc_method_needs_the_service_token(gateway, bearer):
+def test_every_grpc_method_checks_the_calling_service(gateway, bearer):
+    refused = grpc.StatusCode.PERMISSION_DENIED if bearer == key_of("boss") else grpc.StatusCode.UNAUTHENTICATED
     with grpc.insecure_channel(f"127.0.0.1:{gateway.authz.port}") as channel:
         stub, metadata = AuthzServiceStub(channel), [("authorization", f"Bearer {bearer}")] if bearer else []
         for method in pb.DESCRIPTOR.services_by_name["AuthzService"].methods:
@@ -159,7 +160,7 @@ def test_every_grpc_method_needs_the_service_token(gateway, bearer):
                     next(call(iter([]), metadata=metadata))
                 else:
                     call(request, metadata=metadata)
-            assert caught.value.code() == grpc.StatusCode.UNAUTHENTICATED, method.name
+            assert caught.value.code() == refused, method.name
         good = [("authorization", f"Bearer {TOKENS['DEVICEGATE_EDGE_TOKEN']}")]
         assert stub.Check(pb.CheckRequest(credential=key_of("ci"), action="x"), metadata=good).allowed
 

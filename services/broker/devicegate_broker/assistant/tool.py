@@ -4,6 +4,8 @@ import asyncio
 import secrets
 import time
 
+from msgspec.structs import replace
+
 from devicegate.access import ASSISTANT_APPROVE
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.refusal import Refusal
@@ -15,7 +17,7 @@ from devicegate_broker.assistant.definition import OPERATIONS
 from devicegate_broker.assistant.errors import MobilerunError
 from devicegate_broker.assistant.history import CardKind, Json, pending
 from devicegate_broker.assistant.observer import DEFAULT_MESSAGES
-from devicegate_broker.assistant.records import Card, Chat, arrived
+from devicegate_broker.assistant.records import Card, Chat, arrived, judge
 from devicegate_broker.assistant.sending import NOT_DELIVERED
 from devicegate_broker.owners import Owner
 
@@ -124,7 +126,8 @@ class AssistantTool:
                     await assistant.waiting.until(chat, done, deadline), limit
                 )
         # Until history shows the turn that we know is coming, it would report the one before as the outcome.
-        coming = chat.turn is not None and not history.active
+        # The reply to the send may be newer than this history, so it does not count here.
+        coming = chat.turn is not None and not history.active and not judge(replace(chat.turn, replied=False), history)
         result = {
             "turnActive": history.active or coming,
             "lastTurnOutcome": None if coming else history.outcome,
