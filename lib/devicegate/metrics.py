@@ -1,6 +1,6 @@
 """The metrics that every service has. Label values come from the settings or the code, never from a caller."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
 from prometheus_client import REGISTRY, Counter, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -9,6 +9,9 @@ from prometheus_client.registry import Collector
 from devicegate import __version__
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
+
+# By their label values.
+Values = dict[tuple[str, ...], float]
 
 # The refusals that are decisions of ours.
 DENIALS = frozenset(
@@ -42,7 +45,7 @@ def on_scrape(read: Callable[[], Iterable[Metric]]) -> None:
     REGISTRY.register(_Reader(read))
 
 
-def gauge(name: str, text: str, labels: str, values: Mapping[tuple[str, ...], float]) -> Metric:
+def gauge(name: str, text: str, labels: str, values: Values) -> Metric:
     """`labels` holds their names, with spaces between."""
     family = GaugeMetricFamily(name, text, labels=labels.split())
     for key, value in values.items():

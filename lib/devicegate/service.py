@@ -9,9 +9,11 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import uvloop
 
+from devicegate.errors import StartupError
 from devicegate.logs import Audit, log_as_json
 from devicegate.metrics import export_service
 from devicegate.monitoring import MonitoringPort
@@ -20,12 +22,16 @@ from devicegate.settings.environment import SUPERVISED
 from devicegate.settings.reload import POLL_SECONDS, LiveSettings
 from devicegate.tasks import Tasks
 
+if TYPE_CHECKING:
+    from devicegate.tracing import Tracing
+
 log = logging.getLogger(__name__)
 
 # How long a stopping service waits for the calls that it has taken on.
 GRACE_SECONDS = 60
 # Under `up` a person is watching, and hears at once of a store that is not there.
 STORE_PATIENCE_SECONDS = 0 if os.environ.get(SUPERVISED) else 60
+_TRACING_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 
 
 class Service:
@@ -36,6 +42,9 @@ class Service:
         self.settings = self.live.current
         self.audit = Audit(name, self.settings.auth.audit)
         self.exits = AsyncExitStack()
+        self.tracing = _tracing(name)
+        if self.tracing:
+            self.exits.push_async_callback(self.tracing.close)
         export_service(name, lambda: self.live.stale)
 
     def follow_settings(self, *listeners: Callable[[Settings], object]) -> None:
@@ -44,6 +53,17 @@ class Service:
         following = Tasks()
         following.repeat(self.live.poll, lambda: POLL_SECONDS)
         self.exits.push_async_callback(following.cancel)
+
+
+def _tracing(service: str) -> "Tracing | None":
+    variable = next((name for name in _TRACING_VARIABLES if os.environ.get(name, "").strip()), None)
+    if variable is None:
+        return None
+    try:
+        from devicegate.tracing import Tracing
+    except ImportError:
+        raise StartupError(f"{variable} turns tracing on, which needs: pip install 'devicegate[otel]'") from None
+    return Tracing(service)
 
 
 def run_service(

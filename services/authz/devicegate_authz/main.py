@@ -34,6 +34,8 @@ async def start(service: Service, host: str, port: int, state_dir: Path) -> None
     for weakness in await store.weaknesses():
         log.warning("The store is not safe: %s", weakness)
     rpc = AuthzRpc(Decider(service.settings, store), store, service.audit, tokens)
+    if service.tracing:
+        rpc.check = service.tracing.serving("authz check", rpc.check)
 
     def configure(settings: Settings) -> None:
         rpc.decider = Decider(settings, store, rpc.decider)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -48,6 +48,7 @@ class AuthzRpc(AuthzServiceServicer, KeyServiceServicer, HoldServiceServicer):
     def __init__(self, decider: Decider, store: Store, audit: Audit, internal_tokens: dict[str, str]) -> None:
         self.decider = decider
         self.checks = 0
+        self.check: Callable[..., Awaitable[tuple[pb.CheckResponse, int]]] = self._check
         self.streams: StreamServer[pb.CheckRequest, pb.CheckResponse] = StreamServer(pb.CheckStreamResponse)
         self._store = store
         self._quotas = Quotas(store)
@@ -61,18 +62,18 @@ class AuthzRpc(AuthzServiceServicer, KeyServiceServicer, HoldServiceServicer):
         return response
 
     async def Check(self, request: pb.CheckRequest, context: Context) -> pb.CheckResponse:
-        return (await self._check(await self._client(context), request))[0]
+        return (await self.check(await self._client(context), request))[0]
 
     async def CheckMany(self, request: pb.CheckManyRequest, context: Context) -> pb.CheckManyResponse:
         client = await self._client(context)
         if len(request.checks) > _MAX_CHECKS:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"At most {_MAX_CHECKS} checks fit in one call.")
-        answers = await asyncio.gather(*(self._check(client, check) for check in request.checks))
+        answers = await asyncio.gather(*(self.check(client, check) for check in request.checks))
         return pb.CheckManyResponse(results=[response for response, _ in answers])
 
     async def CheckStream(self, request_iterator: Any, context: Context) -> None:  # type: ignore[override]
         client = await self._client(context)
-        check = partial(self._check, client)
+        check = partial(self.check, client)
         if client.internal:
             return await self.streams.serve(context, check)
 

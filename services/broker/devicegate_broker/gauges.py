@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from prometheus_client.core import Metric
 
-from devicegate.metrics import gauge
+from devicegate.metrics import Values, gauge
 from devicegate_broker.assistant.assistant import Assistant
 from devicegate_broker.assistant.chats import TURNS, open_cards_index
 from devicegate_broker.farm.farm import Farm
@@ -16,7 +16,6 @@ from devicegate_broker.farm.ledger import DUE
 from devicegate_broker.tools.devices import condition
 
 T = TypeVar("T")
-Values = dict[tuple[str, ...], float]
 
 _STATES = ("free", "busy", "drained", "offline", "set_aside")
 _RESOURCES = ("sessions", "turns")
@@ -64,12 +63,12 @@ class Gauges:
 
     def read(self) -> Iterator[Metric]:
         fleet, leading = self._farm.fleet, self._farm.keeper.leading
-        workers = {
+        workers: Values = {
             (each.name,): not fleet.members[each.name].problem
             for each in fleet.settings.workers
             if each.name in fleet.members
         }
-        accounts = {(tenant,): account.up for tenant, account in self._assistant.accounts.by_tenant.items()}
+        accounts: Values = {(tenant,): account.up for tenant, account in self._assistant.accounts.by_tenant.items()}
         yield gauge("devicegate_worker_up", "1 if the worker answers this Broker.", "worker", workers)
         yield gauge("devicegate_mobilerun_up", "0 if Mobilerun could not serve the last request.", "tenant", accounts)
         yield gauge("devicegate_keeper", "1 on the Broker that is the keeper.", "", {(): leading})

@@ -61,6 +61,8 @@ async def start(service: Service, host: str, port: int, state_dir: Path) -> None
     upkeep.repeat(reconcile, lambda: MISSED_CHECKS * farm.fleet.settings.sessions.health_interval)
 
     rpc = BrokerRpc(Broker(farm, assistant, service.audit), service.audit, edge_token)
+    if service.tracing:
+        rpc.call = service.tracing.serving("broker call", rpc.call)
     server = RpcServer(MAX_REQUEST_BYTES + 2 * MIB)
     add_BrokerServiceServicer_to_server(rpc, server.grpc)
     await server.start(settings.grpc, host, port)

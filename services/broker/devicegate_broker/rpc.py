@@ -2,6 +2,7 @@
 
 import hmac
 import logging
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import grpc
@@ -30,6 +31,7 @@ class BrokerRpc(BrokerServiceServicer):
         self._broker = broker
         self._audit = audit
         self._edge_token = edge_token.encode()
+        self.call: Callable[[pb.CallRequest], Awaitable[tuple[pb.CallResponse, int]]] = self._call
         self.streams: StreamServer[pb.CallRequest, pb.CallResponse] = StreamServer(pb.CallStreamResponse)
 
     async def GetCatalog(self, request: pb.GetCatalogRequest, context: Context) -> pb.GetCatalogResponse:
@@ -39,11 +41,11 @@ class BrokerRpc(BrokerServiceServicer):
 
     async def Call(self, request: pb.CallRequest, context: Context) -> pb.CallResponse:
         await self._require_edge(context)
-        return (await self._call(request))[0]
+        return (await self.call(request))[0]
 
     async def CallStream(self, request_iterator: Any, context: Context) -> None:  # type: ignore[override]
         await self._require_edge(context)
-        await self.streams.serve(context, self._call)
+        await self.streams.serve(context, self.call)
 
     async def _call(self, request: pb.CallRequest) -> tuple[pb.CallResponse, int]:
         request_id.set(request.request_id)

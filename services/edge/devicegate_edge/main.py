@@ -14,6 +14,7 @@ from devicegate.settings.environment import EDGE_TOKEN, service_token
 from devicegate.tasks import Tasks
 from devicegate_edge.broker_client import BrokerClient
 from devicegate_edge.gateway import Gateway
+from devicegate_edge.mcp import Mcp
 from devicegate_edge.server import Front
 
 _CATALOG_SECONDS = 1
@@ -31,6 +32,11 @@ async def start(service: Service, host: str, port: int, endpoint: str, header_on
     export_backends(authz=authz.replicas.count, broker=broker.small.count)
     gateway = Gateway(settings, header_only, authz, broker, service.audit)
     service.follow_settings(gateway.configure)
+    mcp = Mcp(gateway)
+    if service.tracing:
+        from devicegate_edge.tracing import instrument
+
+        instrument(service.tracing, gateway, mcp)
 
     # The port opens last, when calls will work.
     for replicas in (authz.replicas, broker.small, broker.bulky):
@@ -44,7 +50,7 @@ async def start(service: Service, host: str, port: int, endpoint: str, header_on
     exits.push_async_callback(upkeep.cancel)
 
     server = web.Server(
-        Front(gateway, endpoint).handle,
+        Front(gateway, mcp, endpoint).handle,
         handler_cancellation=True,
         access_log=None,
         auto_decompress=False,

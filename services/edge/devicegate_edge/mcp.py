@@ -31,6 +31,7 @@ _COMPLETE = b'"resultType":"complete"'
 _CACHEABLE = _COMPLETE + b',"cacheScope":"private","ttlMs":10000'
 _IN_BOTH = {"tools/list", "resources/list", "resources/templates/list"}
 _METHODS = {False: {*_IN_BOTH, "initialize", "ping"}, True: {*_IN_BOTH, "server/discover"}}
+KNOWN_METHODS = {*_METHODS[False], *_METHODS[True], "tools/call", "resources/read"}
 
 
 class Reply(NamedTuple):

@@ -36,6 +36,9 @@ class Call:
         self.outcome = "cancelled"
         self.waited = 0.0
 
+    def labels(self) -> tuple[str, str, str]:
+        return (self.tenant, self.tool, self.outcome) if self.tenant else (NO_TENANT, UNKNOWN_TOOL, self.outcome)
+
 
 class CallMetrics:
     def __init__(self) -> None:
@@ -56,7 +59,7 @@ class CallMetrics:
     def end(self, call: Call) -> None:
         self._in_flight -= 1
         took = perf_counter() - call.began
-        count, whole = _series(call.tenant or NO_TENANT, call.tool if call.tenant else UNKNOWN_TOOL, call.outcome)
+        count, whole = _series(*call.labels())
         count.inc()
         whole.observe(took)
         # Strangers are delayed on purpose, and of a cancelled call nobody knows how long it had waited.

@@ -12,19 +12,20 @@ from devicegate_edge import origins
 from devicegate_edge.api import Api
 from devicegate_edge.gateway import Gateway, Unauthorized
 from devicegate_edge.jsonrpc import INVALID_REQUEST, REFUSED, RpcError
+from devicegate_edge.mcp import Mcp
 from devicegate_edge.shedding import current_request
 from devicegate_edge.streamable import StreamableHttp
 from devicegate_edge.web import Handler, json_response, refusal_response
 
 
 class Front:
-    def __init__(self, gateway: Gateway, endpoint: str) -> None:
+    def __init__(self, gateway: Gateway, mcp: Mcp, endpoint: str) -> None:
         self._gateway = gateway
         self._endpoint = endpoint
         self._id_prefix = secrets.token_hex(6)
         self._numbers = itertools.count(1)
-        mcp = StreamableHttp(gateway).handle
-        self._routes: dict[str, Handler] = {"/mcp": mcp, "/sse": mcp, endpoint: mcp, "/health": self._health}
+        serve = StreamableHttp(gateway, mcp).handle
+        self._routes: dict[str, Handler] = {"/mcp": serve, "/sse": serve, endpoint: serve, "/health": self._health}
         self._routes |= Api(gateway).routes()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:

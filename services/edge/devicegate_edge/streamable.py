@@ -21,9 +21,9 @@ def event(message: bytes) -> bytes:
 
 
 class StreamableHttp:
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, mcp: Mcp) -> None:
         self._gateway = gateway
-        self._mcp = Mcp(gateway)
+        self._mcp = mcp
 
     async def handle(self, request: web.BaseRequest, request_id: str) -> web.StreamResponse:
         mcp = self._mcp

@@ -12,6 +12,7 @@ from devicegate_broker.assistant.accounts import Accounts
 from devicegate_broker.assistant.chats import Chats, card_key, save_card
 from devicegate_broker.assistant.history import History, without_cards
 from devicegate_broker.assistant.records import Card, Chat, Turn, Verdict, judge
+from devicegate_broker.metrics import waited
 from devicegate_broker.quota import Quota
 
 DEFAULT_MESSAGES = 20
@@ -38,7 +39,8 @@ class Observer:
             if task is None:
                 task = self._reading[key] = asyncio.create_task(self._read(chat, key[1]))
                 task.add_done_callback(lambda done: (self._reading.pop(key), done.cancelled() or done.exception()))
-            chat, history = await asyncio.shield(task)
+            with waited.get():
+                chat, history = await asyncio.shield(task)
         return chat, without_cards(history, {card.id for card in history.cards} - set(chat.open_cards))
 
     async def close_turn(self, chat: Chat, turn: Turn, verdict: Verdict) -> Chat:
