@@ -200,7 +200,7 @@ class Gateway:
         return result
 
     def _unknown(self, name: str, who: Identity) -> Refusal:
-        near = did_you_mean(name, (tool["name"] for tool in self.toolbox.visible(who)))
+        near = did_you_mean(name, (tool.name for tool, _ in self.toolbox.visible(who)))
         if self.toolbox.catalog.incomplete and not near:
             return Refusal(
                 "unavailable",

@@ -1,6 +1,7 @@
 """The tools as the edge knows them: how to read their arguments, what to ask AuthZ, and who is shown what."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -80,13 +81,13 @@ class Toolbox:
         key = (self._hidden(who), tuple(who.scopes), tuple(who.roles)) if who else ()
         listed = self._listings.get(key)
         if listed is None:
-            listed = encode({"tools": self.visible(who)})
+            listed = encode({"tools": [self._as_listed(*each) for each in self.visible(who)]})
             self._listings.put(key, listed, float("inf"))
         return listed
 
-    def visible(self, who: Identity | None) -> list[dict[str, Any]]:
+    def visible(self, who: Identity | None) -> Iterator[tuple[Tool, list[str]]]:
+        """Each with the actions that the caller may use."""
         hidden = self._hidden(who) if who else ()
-        definitions = []
         for tool in self.tools.values():
             actions = [
                 action
@@ -94,8 +95,7 @@ class Toolbox:
                 if f"{tool.name}:{action}" not in hidden and (who is None or tool.allows(who, action))
             ]
             if actions and tool.name not in hidden:
-                definitions.append(self._as_listed(tool, actions))
-        return definitions
+                yield tool, actions
 
     def warnings(self) -> list[str]:
         if self.catalog.incomplete:
