@@ -5,8 +5,8 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,14 +27,19 @@ class BenchmarkError(Exception):
 
 @dataclass(frozen=True)
 class Call:
-    """A tool call, and what a right reply to it looks like."""
+    """A tool call (without a tool, `tools/list`), and what a right reply to it looks like."""
 
     tool: str
     expected: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
     least_bytes: int = 0
 
+    def with_arguments(self, **arguments: object) -> "Call":
+        return replace(self, arguments=arguments)
+
     def message(self, session_id: str) -> dict[str, Any]:
+        if not self.tool:
+            return {"jsonrpc": "2.0", "method": "tools/list"}
         params = {"name": self.tool, "arguments": {**self.arguments, "sessionId": session_id}}
         return {"jsonrpc": "2.0", "method": "tools/call", "params": params}
 
@@ -52,6 +57,8 @@ class Target(NamedTuple):
     url: str
     sessions: Sequence[Session]
     processes: Mapping[str, Sequence[int]]
+    # For a system that plain wrk cannot load.
+    measure: "Callable[[Target, Call, int, int], Sample] | None" = None
 
 
 class Sample(NamedTuple):
@@ -66,12 +73,13 @@ def measure(target: Target, call: Call, connections: int, seconds: int) -> Sampl
     with tempfile.NamedTemporaryFile("w") as requests:
         for session in target.sessions:
             headers = [f"{name}: {value}" for name, value in {**HEADERS, **session.headers}.items()]
-            print(json.dumps(call.message(session.id)), *headers, sep="\t", file=requests, flush=True)
+            print(json.dumps(call.message(session.id)), *headers, sep="\t", file=requests)
+        requests.flush()
         options = ["-t1", f"-c{connections}", f"-d{seconds}s", f"--timeout={_REPLY_SECONDS}s", f"--script={_SCRIPT}"]
         argv = ["wrk", *options, target.url, "--", requests.name, call.expected, str(call.least_bytes)]
-        before = _cpu_seconds(target)
+        before = cpu_seconds(target)
         wrk = subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=seconds + _REPLY_SECONDS)
-        after = _cpu_seconds(target)
+        after = cpu_seconds(target)
     time.sleep(_SETTLE_SECONDS)
     if wrk.returncode:
         raise BenchmarkError(f"wrk failed: {wrk.stderr}")
@@ -83,7 +91,7 @@ def measure(target: Target, call: Call, connections: int, seconds: int) -> Sampl
     return Sample(calls / run["seconds"], run["median_ms"], run["p99_ms"], cpu)
 
 
-def _cpu_seconds(target: Target) -> dict[str, float]:
+def cpu_seconds(target: Target) -> dict[str, float]:
     return {name: sum(map(_cpu_ticks, pids)) / os.sysconf("SC_CLK_TCK") for name, pids in target.processes.items()}
 
 

@@ -20,6 +20,7 @@ _COLUMNS = (
     "p99 ms",
     "Calls/s ÷ peer's",
     "Median ÷ peer's",
+    "p99 ÷ peer's",
     "CPU µs per call",
 )
 
@@ -52,6 +53,7 @@ def _figures(samples: Sequence[Sample], peer: Sequence[Sample]) -> list[str]:
         f"{median(sample.p99_ms for sample in samples):.2f}",
         _ratio([ours.calls_per_second / theirs.calls_per_second for ours, theirs in pairs]),
         _ratio([ours.median_ms / theirs.median_ms for ours, theirs in pairs]),
+        _ratio([ours.p99_ms / theirs.p99_ms for ours, theirs in pairs]),
         ", ".join(f"{name} {microseconds:,.0f}" for name, microseconds in cpu.items()),
     ]
 

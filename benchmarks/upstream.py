@@ -18,6 +18,8 @@ import uvloop
 from PIL import Image
 
 TEXT = "Welcome back, Alexandra"
+# Reading this element's text takes a while, as on a real phone.
+SLOW_ELEMENT, SLOW_SECONDS = "slow", 5
 IMAGE_WIDTH = 500
 # Noise does not compress, so this PNG is 2 MB in base64.
 _IMAGE_HEIGHT = 1000
@@ -25,6 +27,7 @@ _SOURCE_NODE = '<android.widget.TextView text="Item" resource-id="com.example:id
 SOURCE_END = "end-of-the-page"
 _SOURCE = f'<hierarchy>\n{_SOURCE_NODE * (200_000 // len(_SOURCE_NODE))}<View text="{SOURCE_END}"/></hierarchy>'
 
+_SLOW_PATH = f"/{SLOW_ELEMENT}/text".encode()
 _CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 _HEAD = b"HTTP/1.1 %b\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 _encode = msgspec.json.encode
@@ -148,9 +151,17 @@ class Connection(asyncio.Protocol):
                 status, body = self._mcp.answer(method, data[head_end + 4 : end])
             else:
                 status, body = self._webdriver.answer(method, path)
-            self._transport.writelines((_HEAD % (status, len(body)), body))
+            reply = (_HEAD % (status, len(body)), body)
+            if path.endswith(_SLOW_PATH):
+                asyncio.get_running_loop().call_later(SLOW_SECONDS, self._answer_late, reply)
+            else:
+                self._transport.writelines(reply)
             data = data[end:]
         self._unread = data
+
+    def _answer_late(self, reply: tuple[bytes, bytes]) -> None:
+        if not self._transport.is_closing():
+            self._transport.writelines(reply)
 
 
 async def serve(port: int) -> None:

@@ -14,7 +14,8 @@ from devicegate import __version__, settings
 from devicegate.limits import MIB
 from devicegate.refusal import Refusal
 from devicegate_broker.workers.appium_mcp.events import event_data
-from devicegate_broker.workers.http import Response, WorkerHttp
+from devicegate_broker.workers.connection import Response
+from devicegate_broker.workers.http import WorkerHttp, header_lines
 from devicegate_broker.workers.interface import FateUnknown, NotSent
 from devicegate_broker.workers.messages import public_message
 
@@ -23,7 +24,7 @@ _INVALID_PARAMS = -32602
 _MAX_BODY_BYTES = 10 * MIB
 _MAX_PAGES = 100
 _HANDSHAKE_SECONDS = 10
-_ACCEPT = {"Accept": "application/json, text/event-stream"}
+_ACCEPT = header_lines({"Accept": "application/json, text/event-stream"})
 _HELLO = {
     "protocolVersion": "2025-11-25",
     # For a client that has the static viewers, appium-mcp does not build a page of HTML into each result.
@@ -62,7 +63,7 @@ class McpClient:
         self._http = WorkerHttp(worker)
         # Requests in flight under one id lose their replies, so no caller's id is ever used.
         self._ids = itertools.count(1)
-        self._handshake: asyncio.Task[dict[str, str]] | None = None
+        self._handshake: asyncio.Task[bytes] | None = None
 
     async def request(self, method: str, params: Mapping[str, Any], timeout: float) -> msgspec.Raw:
         """The request's result, undecoded."""
@@ -72,7 +73,7 @@ class McpClient:
             headers = handshake.result() if handshake.done() else await asyncio.shield(handshake)
             response = await self._http.request("POST", "", body, timeout, headers)
             # Only a 404 for a session proves that the request did not run and may go out again.
-            if response.status != 404 or "Mcp-Session-Id" not in headers:
+            if response.status != 404 or b"Mcp-Session-Id" not in headers:
                 return self._result(response, request_id)
             if self._handshake is handshake:
                 self._handshake = None
@@ -106,26 +107,26 @@ class McpClient:
             raise Refusal("too_large", f"appium-mcp takes requests up to {_MAX_BODY_BYTES // MIB} MiB. Send less.")
         return request_id, body
 
-    def _shared_handshake(self) -> asyncio.Task[dict[str, str]]:
+    def _shared_handshake(self) -> asyncio.Task[bytes]:
         """A task of its own, so that racing calls share one outcome and none of them can cancel it."""
         handshake = self._handshake
         if handshake is None or (handshake.done() and (handshake.cancelled() or handshake.exception())):
             handshake = self._handshake = asyncio.create_task(self._initialize())
         return handshake
 
-    async def _initialize(self) -> dict[str, str]:
+    async def _initialize(self) -> bytes:
         """Open a session, and give the headers that go with it."""
         request_id, body = self._encode("initialize", _HELLO)
         try:
             response = await self._http.request("POST", "", body, _HANDSHAKE_SECONDS, _ACCEPT)
             welcome = msgspec.json.decode(self._result(response, request_id), type=_Welcome)
-            headers = {**_ACCEPT, "MCP-Protocol-Version": welcome.protocol_version}
-            if session := response.headers.get("Mcp-Session-Id"):
-                headers["Mcp-Session-Id"] = session
+            headers = _ACCEPT + header_lines({"MCP-Protocol-Version": welcome.protocol_version})
+            if session := response.header(b"mcp-session-id"):
+                headers += header_lines({"Mcp-Session-Id": session})
             await self._http.request("POST", "", _INITIALIZED, _HANDSHAKE_SECONDS, headers)
         except NotSent:
             raise
-        except (Refusal, msgspec.DecodeError):
+        except (Refusal, ValueError):
             raise NotSent(self._worker.name, "the MCP handshake failed") from None
         return headers
 
@@ -152,7 +153,7 @@ class McpClient:
 
 
 def _reply_to(request_id: int, response: Response) -> _Message | None:
-    streamed = response.headers.get("Content-Type", "").lower().startswith("text/event-stream")
+    streamed = response.header(b"content-type").lower().startswith("text/event-stream")
     for data in event_data(response.body) if streamed else (response.body,):
         try:
             message = _decode_message(data)

@@ -1,0 +1,106 @@
+"""One HTTP/1.1 connection to a worker, on llhttp.
+
+A general client spends more on each request than all the rest of the Broker does. This one has no redirects,
+cookies, proxies or retries, none of which may be used towards a worker anyway.
+"""
+
+import asyncio
+from typing import NamedTuple, cast
+
+import httptools
+
+from devicegate.limits import MAX_RESULT_BYTES
+
+_MAX_HEAD_BYTES = 256 * 1024
+
+
+class Response(NamedTuple):
+    status: int
+    # Names in lower case.
+    headers: dict[bytes, bytes]
+    body: bytes
+
+    def header(self, name: bytes) -> str:
+        return self.headers.get(name, b"").decode("latin-1").strip()
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self) -> None:
+        self._parser = httptools.HttpResponseParser(self)
+        self._answer: asyncio.Future[Response] | None = None
+        self._headers: dict[bytes, bytes] = {}
+        self._chunks: list[bytes] = []
+        self._head_bytes = self._body_bytes = 0
+        self._in_body = False
+        self.usable = True
+        self.idle_since = 0.0
+
+    def send(self, head: bytes, body: bytes) -> asyncio.Future[Response]:
+        """Fails with `ConnectionError` or `TooLarge`. Unless it succeeds, the connection must be closed."""
+        self._answer = answer = asyncio.get_running_loop().create_future()
+        self._head_bytes = self._body_bytes = 0
+        self._transport.write(head + body)
+        return answer
+
+    def fail(self, error: Exception) -> None:
+        if self._answer is not None and not self._answer.done():
+            self._answer.set_exception(error)
+        self.close()
+
+    def close(self) -> None:
+        self.usable, self._answer, self._chunks = False, None, []
+        self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        # Bytes that nobody asked for would be taken for the next caller's answer.
+        if self._answer is None:
+            self.close()
+            return
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.fail(ConnectionError())
+        if self._answer is not None and not self._in_body:
+            self._head_bytes += len(data)
+            if self._head_bytes > _MAX_HEAD_BYTES:
+                self.fail(ConnectionError())
+
+    def connection_lost(self, error: Exception | None) -> None:
+        framed = b"content-length" in self._headers or b"transfer-encoding" in self._headers
+        if self._in_body and not framed and error is None:
+            self.on_message_complete()
+        self.fail(ConnectionError())
+
+    def on_message_begin(self) -> None:
+        if self._answer is None:
+            self.close()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        self._in_body = True
+
+    def on_body(self, chunk: bytes) -> None:
+        self._body_bytes += len(chunk)
+        self._chunks.append(chunk)
+        if self._body_bytes > MAX_RESULT_BYTES:
+            self.fail(TooLarge())
+
+    def on_message_complete(self) -> None:
+        response = Response(self._parser.get_status_code(), self._headers, b"".join(self._chunks))
+        self._headers, self._chunks, self._in_body = {}, [], False
+        if response.status < 200:
+            return
+        answer, self._answer = self._answer, None
+        if answer is not None and not answer.done():
+            answer.set_result(response)
+        if not self._parser.should_keep_alive():
+            self.close()
