@@ -43,7 +43,7 @@ def memory(upstream: Upstream) -> Iterator[Line]:
         while calls + abandoned < _MEMORY_CALLS:
             calls += round(measure(target, SMALL, 64, 10).calls_per_second * 10)
             while abandoned < calls / 9:
-                abandoned += len(uvloop.run(_each(target, 200, _abandoned)))
+                abandoned += len(uvloop.run(_each(target, 500, _abandoned)))
             readings.append({name: _resident_mb(pid) for name, (pid,) in target.processes.items()})
         for name in target.processes:
             marks = [readings[round(share * (len(readings) - 1))][name] for share in (0, 0.25, 0.5, 0.75, 1)]
@@ -112,7 +112,7 @@ async def _answered(request: Awaitable[aiohttp.ClientResponse]) -> bool:
 
 async def _abandoned(request: Awaitable[aiohttp.ClientResponse]) -> bool:
     try:
-        async with asyncio.timeout(0.3):
+        async with asyncio.timeout(0.5):
             await request
     except TimeoutError:
         return True

@@ -1,5 +1,6 @@
 """The command line. Each command imports its own work when it runs, so that `--help` and `keygen` start at once."""
 
+import gc
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -61,6 +62,9 @@ _mode = click.option(
 @click.version_option(__version__)
 def main() -> None:
     """The MCP gateway for a multi-tenant device farm."""
+    # Importing and reading the settings make many objects and no garbage. Whatever then runs on turns it back on.
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
 
 
 main.add_command(keygen)

@@ -1,6 +1,7 @@
 """`devicegate up`: the three services as child processes, on one machine."""
 
 import asyncio
+import gc
 import json
 import os
 import secrets
@@ -107,6 +108,7 @@ async def _up(options: Options) -> None:
         await _until_listening(host, options.port, children)
         _welcome(options, current, f"http://{join_address(host, options.port)}", addresses["authz"], metrics, keys)
 
+        gc.enable()
         supervision = Tasks()
         exits.push_async_callback(supervision.cancel)
         await asyncio.gather(*(supervision.spawn(child.keep_running()) for child in children))

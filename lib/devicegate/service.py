@@ -1,7 +1,6 @@
 """The life of one service process: settings, signals, and an orderly stop."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import uvloop
 
+from devicegate import memory
 from devicegate.errors import StartupError
 from devicegate.logs import Audit, log_as_json
 from devicegate.metrics import export_service
@@ -78,6 +78,7 @@ def run_service(
 async def _live(
     service: Service, start: Callable[[Service], Awaitable[None]], metrics_host: str, metrics_port: int | None
 ) -> None:
+    memory.settle()
     loop = asyncio.get_running_loop()
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -97,9 +98,6 @@ async def _live(
             starting.cancel()
             return
         starting.result()
-        # What exists now lives for good, so the collector need not walk it again on the hot path.
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
         monitoring.ready = True
         await stopping
         monitoring.ready = False

@@ -9,6 +9,8 @@ from google.protobuf.message import Message
 from devicegate.limits import MIB
 
 _BATCH_BYTES = MIB
+# If all waiting calls travelled as one, only one service at a time would have work.
+_BATCH_ITEMS = 20
 
 
 class Outbox:
@@ -43,9 +45,9 @@ class Outbox:
 
     def _take(self) -> Any:
         ids: list[int] = []
-        items, total = [], 0
+        items, total, most = [], 0, max(_BATCH_ITEMS, len(self.items) // 4)
         for call_id, (item, size) in self.items.items():
-            if ids and total + size > _BATCH_BYTES:
+            if len(ids) >= most or (ids and total + size > _BATCH_BYTES):
                 self._wake.set()
                 break
             total += size

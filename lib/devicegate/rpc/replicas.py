@@ -9,17 +9,19 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
+from devicegate.limits import MAX_RESULT_BYTES, MIB
 from devicegate.network import join_address
 from devicegate.refusal import Refusal
 from devicegate.rpc.lane import Lane, StreamKind, Unsent
-from devicegate.rpc.security import MESSAGE_OPTIONS, channel_credentials, require_privacy
+from devicegate.rpc.options import transport_options
+from devicegate.rpc.security import channel_credentials, require_privacy
 from devicegate.settings import Grpc
 from devicegate.tasks import Tasks, wait_event
 
 log = logging.getLogger(__name__)
 
 _RESOLVE_SECONDS = 2
-_RECONNECT_SECONDS = 0.1
+_RECONNECT_SECONDS, _EAGER_TRIES, _PATIENT_SECONDS = 0.05, 60, 0.5
 # Long enough to ride out a replica's hand-over, short enough to count as a quick refusal.
 _READY_WAIT_SECONDS = 1.0
 _UNARY_SECONDS = 5
@@ -122,7 +124,7 @@ class Replicas:
 
     async def _follow(self, address: str, host: str) -> None:
         options = [
-            *MESSAGE_OPTIONS,
+            *transport_options(MAX_RESULT_BYTES + 8 * MIB),
             ("grpc.use_local_subchannel_pool", 1),
             ("grpc.enable_http_proxy", 0),
             ("grpc.enable_retries", 0),
@@ -148,9 +150,9 @@ class Replicas:
                     await channel.close(_UNARY_SECONDS + 1)
                 failures = failures + 1 if lane.problem else 0
                 # Services start in any order, so the first few refusals are no news.
-                if failures > 30 and lane.problem != reported:
+                if failures > _EAGER_TRIES and lane.problem != reported:
                     log.warning("%s at %s cannot be reached: %s", self._label, address, lane.problem)
                     reported = lane.problem
-                await asyncio.sleep(_RECONNECT_SECONDS if failures <= 30 else 5 * _RECONNECT_SECONDS)
+                await asyncio.sleep(_RECONNECT_SECONDS if failures <= _EAGER_TRIES else _PATIENT_SECONDS)
         finally:
             self._followed.discard(address)

@@ -8,14 +8,11 @@ from typing import TYPE_CHECKING
 import grpc
 
 from devicegate.errors import StartupError
-from devicegate.limits import MAX_RESULT_BYTES, MIB
 from devicegate.network import is_loopback
 
 # The public client imports this module, and must not load the settings.
 if TYPE_CHECKING:
     from devicegate.settings import Grpc
-
-MESSAGE_OPTIONS = [("grpc.max_receive_message_length", MAX_RESULT_BYTES + 8 * MIB)]
 
 
 def bearer(context: grpc.aio.ServicerContext) -> str:  # type: ignore[type-arg]

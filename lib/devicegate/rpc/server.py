@@ -6,6 +6,7 @@ from grpc_reflection.v1alpha import reflection
 
 from devicegate.errors import StartupError
 from devicegate.network import join_address, require_free_port
+from devicegate.rpc.options import transport_options
 from devicegate.rpc.security import require_privacy, server_credentials
 from devicegate.settings import Grpc
 
@@ -13,9 +14,7 @@ from devicegate.settings import Grpc
 class RpcServer:
     def __init__(self, max_message_bytes: int) -> None:
         # Without this, a second process would share a busy port in silence.
-        self.grpc = grpc.aio.server(
-            options=[("grpc.max_receive_message_length", max_message_bytes), ("grpc.so_reuseport", 0)]
-        )
+        self.grpc = grpc.aio.server(options=[*transport_options(max_message_bytes), ("grpc.so_reuseport", 0)])
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
 

@@ -17,8 +17,9 @@ from devicegate_authz.keys import Keys
 from devicegate_authz.last_use import LastUse
 from devicegate_authz.oauth import Issuers
 
-# Nothing revokes a JWT but the removal of its signing key, which we learn of only every few minutes.
-_JWT_CACHE_SECONDS = 60
+# For what the store cannot revoke. A key in the settings ends with this Decider, and a JWT with its signing key,
+# whose removal we learn of only every few minutes.
+_UNREVOKED_SECONDS = 60
 _MAX_UINT32 = 2**32 - 1
 
 
@@ -84,10 +85,11 @@ class Decider:
         began, lasts = time.monotonic(), CACHE_SECONDS
         if credential.startswith("ak_"):
             identity = (await self.keys.verify_key(credential)).identity()
+            lasts = _UNREVOKED_SECONDS if identity.key_id in self.keys.configured else lasts
         elif credential.startswith("st_"):
             identity = await self.keys.verify_token(credential)
         else:
-            identity, lasts = await self.issuers.verify(credential), _JWT_CACHE_SECONDS
+            identity, lasts = await self.issuers.verify(credential), _UNREVOKED_SECONDS
         caller = self._caller(identity)
         if identity.key_id and not 0 < identity.expires_at_ms <= time.time() * 1000:
             self.last_use.note(identity.key_id)

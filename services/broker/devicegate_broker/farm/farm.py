@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 
+from devicegate.limits import CACHE_SECONDS
 from devicegate.refusal import Refusal
 from devicegate.settings import Settings
 from devicegate.store import Store
@@ -34,6 +35,7 @@ class Farm:
         self._duties.repeat(self.dispatcher.run_when_kicked, lambda: 0)
         self._duties.repeat(self.keeper.tick, lambda: TICK_SECONDS)
         self._upkeep = Tasks()
+        self._upkeep.repeat(self.ledger.hear_endings, lambda: CACHE_SECONDS / 2.5)
         self._upkeep.repeat(self.activity.tick, lambda: min(1, self.activity.margin / 4))
 
     def configure(self, settings: Settings) -> None:

@@ -135,15 +135,15 @@ class Inventory:
                 self._tenants_of[f"pool {pool}"].add(name)
             for worker in self.workers_of[name]:
                 self._tenants_of[f"worker {worker}"].add(name)
-        self._matches: Cache[tuple[str, Wanted], list[Device]] = Cache(4096)
+        self._matches: Cache[tuple[tuple[str, ...], Wanted], list[Device]] = Cache(4096)
 
     def matching(self, tenant: str, wanted: Wanted = Wanted()) -> list[Device]:  # noqa: B008 (frozen)
         """Only ever the tenant's own."""
-        found = self._matches.get((tenant, wanted))
+        pools = self._tenants[tenant].pools if tenant in self._tenants else ()
+        found = self._matches.get((pools, wanted))
         if found is None:
-            pools = dict.fromkeys(self._tenants[tenant].pools) if tenant in self._tenants else {}
-            found = [device for pool in pools for device in self._pools[pool] if device.meets(wanted)]
-            self._matches.put((tenant, wanted), found, float("inf"))
+            found = [device for pool in dict.fromkeys(pools) for device in self._pools[pool] if device.meets(wanted)]
+            self._matches.put((pools, wanted), found, float("inf"))
         return found
 
     def worker_is_shared(self, worker: str) -> bool:

@@ -23,6 +23,9 @@ DUE = "sessions/due"
 # Tenants, by when each last got a device.
 SERVED = "sessions/served"
 
+_JUST_ENDED = "sessions/just-ended"
+_JUST_ENDED_SECONDS = 10
+_CACHED_SESSIONS, _CACHED_SECONDS = 100_000, 60
 _REMEMBER_SECONDS = 24 * 3600
 _UNREMARKABLE = (DELETED, DETACHED, ABANDONED)
 
@@ -44,18 +47,29 @@ def bound_key(remote_id: str) -> str:
 class Ledger:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._running: Cache[str, Session] = Cache(100_000)
+        self._running: Cache[str, Session] = Cache(_CACHED_SESSIONS)
+        self._heard_at = 0.0
         self._watchers: dict[str, set[asyncio.Event]] = {}
 
     async def get(self, session_id: str) -> Session | None:
         began = time.monotonic()
         session = await read(self.store, f"session/{session_id}", Session)
         if session and session.state == "running":
-            self._running.put(session_id, session, began + CACHE_SECONDS)
+            self._running.put(session_id, session, began + _CACHED_SECONDS)
         return session
 
     def cached(self, session_id: str) -> Session | None:
-        return self._running.get(session_id)
+        """Only while we are up to date with which sessions have ended, on any Broker."""
+        return self._running.get(session_id) if time.monotonic() - self._heard_at < CACHE_SECONDS else None
+
+    async def hear_endings(self) -> None:
+        """One small read in place of one for every session that is called."""
+        began = time.monotonic()
+        for session_id, _ in await self.store.members(_JUST_ENDED):
+            self._running.drop(session_id)
+        if time.monotonic() - self._heard_at > _JUST_ENDED_SECONDS / 2:
+            self._running = Cache(_CACHED_SESSIONS)
+        self._heard_at = began
 
     async def get_many(self, session_ids: list[str]) -> list[Session | None]:
         return await read_many(self.store, [f"session/{each}" for each in session_ids], Session)
@@ -204,6 +218,8 @@ def _save(transaction: Transaction, before: Session | None, after: Session) -> N
     if after.state == "running" and after.remote:
         transaction.put(bound_key(after.remote.id), sid)
         transaction.replicated = True
+    if was == "running":
+        do(Hold(_JUST_ENDED, sid, _JUST_ENDED_SECONDS * 1000))
     if before and before.live and not after.live:
         do(Remove(_listing(owner), sid), Remove(_listing(owner.tenant), sid))
         if after.told and after.ending not in _UNREMARKABLE:

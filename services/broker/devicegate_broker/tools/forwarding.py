@@ -62,7 +62,8 @@ class Forwarder:
         finally:
             for each in involved:
                 farm.activity.end(each.id)
-        return _with_our_ids(result, involved)
+        # A screenshot's result is our own text and pixels, and large.
+        return result if tool == "appium_screenshot" else _with_our_ids(result, involved)
 
     async def on_worker(self, caller: Identity, tool: str, arguments: Arguments) -> bytes:
         """A tool that takes no session runs on one of the tenant's own workers."""

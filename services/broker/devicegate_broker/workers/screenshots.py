@@ -47,6 +47,8 @@ async def screenshot_result(
     if "\n" in png_base64:  # Android's encoder wraps lines, and strict clients refuse that.
         png_base64 = "".join(png_base64.split())
     try:
+        if not png_base64.isascii() or any(char in png_base64 for char in '"\\\r\t'):
+            raise ValueError
         original = _from_png_header(png_base64) or await asyncio.to_thread(_from_any_header, png_base64)
         if not 0 < original.width * original.height <= _MAX_PIXELS:
             raise _absurd_size()
@@ -59,8 +61,17 @@ async def screenshot_result(
     if shown.width != original.width:
         text += f", reduced from {original.width}x{original.height}"
     text += ". " + await _tap_advice(shown.width, original.width, window_width)
-    image = {"type": "image", "data": shown.data, "mimeType": shown.mime_type}
-    return msgspec.json.encode({"content": [{"type": "text", "text": text}, image]})
+    image = {"type": "image", "mimeType": shown.mime_type, "data": ""}
+    around = msgspec.json.encode({"content": [{"type": "text", "text": text}, image]})
+    # Base64 needs no escaping, so the encoder is spared its megabytes.
+    return b"".join((around[:-4], shown.data.encode(), around[-4:]))
+
+
+def base64_text(raw: msgspec.Raw) -> str:
+    """A JSON string that holds base64, without a pass through the decoder. Anything else gives nothing."""
+    quoted = memoryview(raw)
+    text = str(quoted[1:-1], "ascii", "replace") if bytes(quoted[:1]) == b'"' else ""
+    return msgspec.json.decode(raw, type=str) if "\\" in text else text
 
 
 async def _tap_advice(shown: int, original: int, window_width: Callable[[], Awaitable[float | None]] | None) -> str:

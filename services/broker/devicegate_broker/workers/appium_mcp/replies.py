@@ -5,6 +5,7 @@ import re
 import msgspec
 
 from devicegate.results import text_result
+from devicegate_broker.workers.screenshots import base64_text
 
 _RECORDING = re.compile(r"Screen recording saved to: (?:.*[\\/])?(.+)")
 _VISION_IMAGE = re.compile(r" Vision image: [^\n]*$")
@@ -51,7 +52,7 @@ class Reply:
     @property
     def image(self) -> str:
         """The first image in base64, or nothing."""
-        return next((_string(block.data) for block in self._outline.content if block.type == "image"), "")
+        return next((base64_text(block.data) for block in self._outline.content if block.type == "image"), "")
 
     def for_caller(self, tool: str, worker: str) -> bytes:
         if tool == "appium_screen_recording" and (saved := _RECORDING.match(self.text)):

@@ -204,6 +204,8 @@ class AppiumMcpWorker:
         return await screenshot_result(image, max_width, window_width)
 
     async def _window_width(self, remote: Remote) -> float | None:
+        if remote.platform == "android":
+            return None
         reply = await self._succeed("appium_get_window_size", {"sessionId": remote.id}, remote, _QUERY_SECONDS)
         width = _WIDTH.match(reply.text)
         return float(width[1]) if width else None
