@@ -57,8 +57,10 @@ class Devicegate:
     def start(self, upstream: Upstream) -> Iterator[Target]:
         with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
             settings = self._settings(upstream)
+            pids = {}
             if self.valkey:
-                settings["store"] = stack.enter_context(valkey_server()).url
+                store = stack.enter_context(valkey_server())
+                settings["store"], pids["valkey"] = store.url, [store.process.pid]
             issuer = stack.enter_context(local_issuer()) if self.credential == "jwt" else None
             if issuer:
                 tenants = {"tenantClaim": "org", "tenants": list(settings["tenants"])}
@@ -70,7 +72,9 @@ class Devicegate:
             with ThreadPoolExecutor(16) as pool:
                 sessions = list(pool.map(partial(create, gateway.url), holders * self.sessions_each))
             services = (gateway.edge, gateway.authz, gateway.broker)
-            yield Target(gateway.url, sessions, {one.service: [one.process.pid] for one in services}, self._measure)
+            yield Target(
+                gateway.url, sessions, {one.service: [one.process.pid] for one in services} | pids, self._measure
+            )
 
     def _headers(self, url: str, number: int, issuer: Any) -> dict[str, str]:
         caller = f"caller{number}"

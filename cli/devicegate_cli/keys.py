@@ -48,6 +48,9 @@ def create(
 def list_keys(gateway: Gateway, tenant: str | None) -> None:
     """Show keys, and when each was last used."""
     answer = gateway.call("keys/list", tenant=tenant)
+    while offset := answer.pop("nextOffset"):
+        page = gateway.call("keys/list", tenant=tenant, offset=offset)
+        answer = page | {"keys": answer["keys"] + page["keys"]}
     columns = ("id", "tenant", "subject", "scopes", "roles", "source", "expiresAt", "lastUsedAt")
     gateway.show(answer, table(answer["keys"], columns, "There are no keys."))
 

@@ -20,6 +20,7 @@ from devicegate_authz.last_use import last_use_record
 Json = dict[str, Any]
 
 _DEFAULT_OVERLAP_SECONDS = 3600
+_PAGE = 5000
 
 
 def _listing(tenant: str) -> str:
@@ -41,7 +42,7 @@ class KeyAdmin:
             case "keys.create":
                 return await self._create(given)
             case "keys.list":
-                return await self._list(given.get("tenant"))
+                return await self._list(given.get("tenant"), given.get("offset", 0))
             case "keys.rotate":
                 return await self._rotate(given["id"].strip(), given.get("overlapSeconds", _DEFAULT_OVERLAP_SECONDS))
             case "keys.revoke":
@@ -80,15 +81,19 @@ class KeyAdmin:
         await transact(self._store, body)
         return self._shown(key) | {"key": apikeys.format_key(key_id, secret)}
 
-    async def _list(self, tenant: str | None) -> Json:
+    async def _list(self, tenant: str | None, offset: int) -> Json:
+        """A page at a time, because checks wait while this runs."""
         everywhere = self._operator and not tenant
         tenants = set(self._decider.settings.tenants) if everywhere else {self._tenant(tenant)}
         ids = [member for name in sorted(tenants) for member, _ in await self._store.members(_listing(name))]
         keys = [key for key in self._decider.keys.configured.values() if key.tenant in tenants]
+        end, total = offset + _PAGE, len(keys) + len(ids)
+        keys, ids = keys[offset:end], ids[max(offset - len(keys), 0) : max(end - len(keys), 0)]
         keys += filter(None, await read_many(self._store, list(map(key_record, ids)), Key))
         uses = await read_many(self._store, [last_use_record(key.id) for key in keys], float)
         return {
-            "keys": [self._shown(k) | {"lastUsedAt": at and iso_time(at)} for k, at in zip(keys, uses, strict=True)]
+            "keys": [self._shown(k) | {"lastUsedAt": at and iso_time(at)} for k, at in zip(keys, uses, strict=True)],
+            "nextOffset": end if end < total else None,
         }
 
     async def _rotate(self, key_id: str, overlap_seconds: int) -> Json:

@@ -46,7 +46,7 @@ OPERATIONS = {
         _operation("sessions.list", {}, {}),
         _operation("sessions.end", _ID, {"force": {"type": "boolean"}}),
         _operation("keys.create", {"subject": _NAME}, _NEW_KEY),
-        _operation("keys.list", {}, {"tenant": _TEXT}),
+        _operation("keys.list", {}, {"tenant": _TEXT, "offset": {"type": "integer", "minimum": 0}}),
         _operation("keys.rotate", _ID, {"overlapSeconds": _SECONDS | {"minimum": 0}}),
         _operation("keys.revoke", _ID, {}),
     )

@@ -77,6 +77,8 @@ class Connection(asyncio.Protocol):
         if self._in_body and not framed and error is None:
             self.on_message_complete()
         self.fail(ConnectionError())
+        # It refers back to us, and the pair would wait for a full collection.
+        del self._parser
 
     def on_message_begin(self) -> None:
         if self._answer is None:
