@@ -9,7 +9,7 @@ run: .venv/runtime
 	$(BIN)/devicegate up --sandbox $(ARGS)
 
 test: .venv/dev
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 5 --dist loadfile $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """Writes the reference pages from the code: `make docs`. `make lint` fails when they are out of date."""
 
+import asyncio
+import json
 import sys
 import typing
 from pathlib import Path
@@ -7,7 +9,13 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from devicegate.durations import format_duration
-from devicegate.settings import Settings
+from devicegate.refusal import Code
+from devicegate.settings import Settings, Worker
+from devicegate_broker.assistant import definition as assistant
+from devicegate_broker.tools import devices, sessions
+from devicegate_broker.workers.appium import AppiumWorker
+from devicegate_edge import auth_tools
+from devicegate_edge.operations import OPERATIONS
 
 MARK = "<!-- Below this line, `make docs` writes the page from the code. -->\n"
 
@@ -43,7 +51,42 @@ def settings_tables(section=Settings, path=""):
     return "".join([f"\n### {title}\n\n| Setting | Default | Meaning |\n|---|---|---|\n", *rows, *below])
 
 
-PAGES = {"settings.md": settings_tables}
+def tool_entry(definition):
+    schema, arguments = definition["inputSchema"], []
+    for name, described in schema["properties"].items():
+        values = ", ".join(map(str, described.get("enum", ())))
+        if name != "sessionId" or "description" in described:
+            shown = f"**`{name}`**" if name in schema.get("required", ()) else f"`{name}`"
+            arguments.append(shown + (f" ({values})" if values else ""))
+    cells = (f"`{definition['name']}`", definition["description"], "; ".join(arguments))
+    return "| " + " | ".join(cell.replace("|", "\\|").replace("\n", " ") for cell in cells) + " |\n"
+
+
+async def device_tools():
+    return (await AppiumWorker(Worker(name="any", kind="appium", url="http://localhost")).offer()).tools
+
+
+def tool_tables():
+    definitions = [sessions.DEFINITION, devices.DEFINITION, *asyncio.run(device_tools()), assistant.DEFINITION]
+    definitions += [json.loads(tool.definition_json) for tool in auth_tools.DESCRIBED]
+    operations = [
+        f"| `{name.replace('.', '/')}` | {', '.join(f'`{argument}`' for argument in operation.arguments)} |\n"
+        for name, operation in sorted(OPERATIONS.items())
+    ]
+    codes = ", ".join(f"`{code}`" for code in typing.get_args(Code))
+    return "".join(
+        [
+            "\n| Tool | Does | Arguments |\n|---|---|---|\n",
+            *map(tool_entry, definitions),
+            f"\n## Reason codes\n\n{codes}\n\n",
+            "After `unavailable` nothing was done. After `outcome_unknown` it may have been, so read first.\n",
+            "\n## Management operations\n\n| Operation | Arguments |\n|---|---|\n",
+            *operations,
+        ]
+    )
+
+
+PAGES = {"settings.md": settings_tables, "tools.md": tool_tables}
 
 if __name__ == "__main__":
     for name, generate in PAGES.items():

@@ -37,7 +37,7 @@ def _port(default: int | None, name: str = "--port", text: str = "The port to li
     return click.option(name, type=click.IntRange(1, 65535), metavar="PORT", default=default, help=text)
 
 
-_TAKEN_PATHS = ("health", "api", "console", "metrics", ".well-known")
+_TAKEN_PATHS = ("health", "messages", "api", "console", "metrics", ".well-known")
 _config = click.option(
     "--config", type=click.Path(path_type=Path), envvar="DEVICEGATE_CONFIG", help="The settings file, YAML or JSON."
 )

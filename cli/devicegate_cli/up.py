@@ -28,6 +28,9 @@ from devicegate_cli.files import open_private
 
 _SERVICES = ("edge", "authz", "broker")
 
+# With the loopback address at which each is also reached.
+_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
 
 class Options(NamedTuple):
     config: Path | None
@@ -77,6 +80,8 @@ async def _up(options: Options) -> None:
             keys = sandbox.keys
             additions |= sandbox.additions
         current = load(options.config, {**os.environ, ADDITIONS: json.dumps(additions)})
+        if not current.public_url and options.host not in _EVERY_ADDRESS:
+            additions["publicUrl"] = f"http://{join_address(options.host, options.port)}"
         inherited = dict(os.environ)
         if options.sandbox:
             if real := sandbox.leave_out_real_keys(current, inherited):
@@ -104,7 +109,7 @@ async def _up(options: Options) -> None:
             argv = [sys.executable, "-P", "-m", "devicegate_cli", name, *config, *flags]
             argv.append(f"--metrics-port={metrics[name]}")
             await _start(Child(name, argv, environment), children, exits)
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
+        host = _EVERY_ADDRESS.get(options.host, options.host)
         await _until_listening(host, options.port, children)
         _welcome(options, current, f"http://{join_address(host, options.port)}", addresses["authz"], metrics, keys)
 
@@ -196,7 +201,13 @@ def _welcome(
     options: Options, current: settings.Settings, base: str, authz: str, metrics: dict[str, int], keys: dict[str, str]
 ) -> None:
     url = (current.public_url or base).rstrip("/") + options.endpoint
-    lines = ["devicegate is ready.", f"  MCP     {url}", f"  Health  {base}/health", f"  AuthZ   {authz} (gRPC)"]
+    lines = [
+        "devicegate is ready.",
+        f"  MCP     {url}",
+        f"  Console {(current.public_url or base).rstrip('/')}/console/",
+        f"  Health  {base}/health",
+        f"  AuthZ   {authz} (gRPC)",
+    ]
     lines += [f"  Metrics http://127.0.0.1:{port}/metrics ({name})" for name, port in metrics.items()]
     if keys:
         lines += ["", "This is a sandbox: everything behind the gateway is simulated. Its keys:"]

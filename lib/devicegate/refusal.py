@@ -41,6 +41,7 @@ Code = Literal[
     "upstream_error",
     "not_delivered",
     "already_answered",
+    "cancelled",
 ]
 
 _NUMBERS = {

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import grpc
 from google.protobuf.message import Message
 
+from devicegate.rpc import progress
 from devicegate.rpc.outbox import Outbox
 
 _BEAT_SECONDS = 0.5
@@ -42,6 +43,7 @@ class Lane:
         self._retired = False
         self._listed = True
         self.waiting: dict[int, asyncio.Future[Any]] = {}
+        self._listeners: dict[int, Callable[[str], None]] = {}
         self.ready = False
         self.problem = ""
 
@@ -49,6 +51,9 @@ class Lane:
         call_id = next(self._ids)
         future = self.waiting[call_id] = asyncio.get_running_loop().create_future()
         self._outbox.put(call_id, request, size)
+        if listener := progress.listener.get():
+            self._listeners[call_id] = listener
+            future.add_done_callback(lambda _: self._listeners.pop(call_id))
         try:
             return await future
         except asyncio.CancelledError:
@@ -96,6 +101,9 @@ class Lane:
     async def _read(self, stream: Any) -> None:
         while (batch := await stream.read()) is not grpc.aio.EOF:
             self._silent_beats = 0
+            for call_id, message in getattr(batch, "progress", {}).items() if self._listeners else ():
+                if listener := self._listeners.get(call_id):
+                    listener(message)
             for call_id, item in zip(batch.ids, batch.items, strict=True):
                 future = self.waiting.pop(call_id, None)
                 if future is not None and not future.done():

@@ -24,15 +24,24 @@ log = logging.getLogger(__name__)
 _CROSSING_SECONDS = 5
 # Above what an edge lets in. Past it the stream is not read, and gRPC's flow control holds the client back.
 _MAX_UNANSWERED = 32_000
-_current: ContextVar[tuple[dict[int, Callable[[], object]], int] | None] = ContextVar("streamed_call", default=None)
+_current: ContextVar[tuple[Outbox, dict[int, Callable[[], object]], int] | None] = ContextVar(
+    "streamed_call", default=None
+)
 
 
 def if_never_received(undo: Callable[[], object]) -> None:
     """Run `undo` if this call's cancellation crosses its reply on the wire."""
     if call := _current.get():
-        undos, call_id = call
+        _, undos, call_id = call
         undos[call_id] = undo
         asyncio.get_running_loop().call_later(_CROSSING_SECONDS, undos.pop, call_id, None)
+
+
+def send_progress(message: str) -> None:
+    if call := _current.get():
+        outbox, _, call_id = call
+        outbox.fields.setdefault("progress", {})[call_id] = message
+        outbox.nudge()
 
 
 class StreamServer(Generic[Request, Response]):
@@ -65,7 +74,7 @@ class StreamServer(Generic[Request, Response]):
         spawn = asyncio.get_running_loop().create_task
 
         async def answer(call_id: int, request: Request) -> None:
-            _current.set((undos, call_id))
+            _current.set((outbox, undos, call_id))
             try:
                 outbox.put(call_id, *await handle(request))
             finally:

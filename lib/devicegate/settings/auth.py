@@ -53,6 +53,11 @@ class Issuer(Section):
     tenant_claim: str | None = Field(None, description="The claim that names the tenant, in place of `tenant`.")
     tenants: Annotated[tuple[Name, ...], OneOrMany] = Field((), description="The tenants that the claim may name.")
     allow_operator: bool = Field(False, description="Whether it may grant the role `operator`.")
+    client_id: str | None = Field(None, description="The console's client at this issuer. Needs `publicUrl`.")
+    client_secret_env: str | None = Field(None, description="The edge's variable that holds that client's secret.")
+    console_scopes: Words = Field(
+        ("openid", "appium:use", "assistant:approve"), description="What the console asks the issuer for."
+    )
 
     @model_validator(mode="after")
     def _placed(self) -> Self:

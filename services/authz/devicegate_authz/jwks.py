@@ -7,10 +7,8 @@ from typing import Any
 
 import aiohttp
 import jwt
-import msgspec
 
-from devicegate.downloads import read_capped
-from devicegate.limits import MIB
+from devicegate import oidc
 from devicegate.refusal import Refusal
 from devicegate.settings import Issuer
 from devicegate.tasks import Tasks
@@ -51,11 +49,11 @@ class SigningKeys:
 
     async def fetch(self) -> None:
         try:
-            async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=3), trust_env=True) as http:
-                uri = self._issuer.jwks_uri or (await discover(http, self._issuer)).get("jwks_uri")
+            async with oidc.session() as http:
+                uri = self._issuer.jwks_uri or (await oidc.discover(http, self._issuer)).get("jwks_uri")
                 if not isinstance(uri, str):
                     raise ValueError("its discovery document has no jwks_uri, so set jwksUri")
-                keys = (await _get_json(http, uri)).get("keys")
+                keys = (await oidc.get_json(http, uri)).get("keys")
             if not isinstance(keys, list):
                 raise ValueError("its answer is not a JWKS, which has a list of `keys`")
             usable = [key for key in keys if isinstance(key, dict) and key.get("use", "sig") == "sig"]
@@ -80,22 +78,3 @@ def usable_key(jwk: dict[str, Any], algorithm: str) -> jwt.PyJWK | None:
         return jwt.PyJWK(jwk, algorithm) if jwk.get("alg", algorithm) == algorithm else None
     except (jwt.PyJWTError, ValueError, TypeError):
         return None
-
-
-async def discover(http: aiohttp.ClientSession, issuer: Issuer) -> dict[str, Any]:
-    """OpenID Connect's document, or else RFC 8414's."""
-    base = issuer.issuer[0].rstrip("/")
-    origin = "/".join(base.split("/")[:3])
-    try:
-        document = await _get_json(http, f"{base}/.well-known/openid-configuration")
-    except aiohttp.ClientResponseError:
-        document = await _get_json(http, f"{origin}/.well-known/oauth-authorization-server{base[len(origin) :]}")
-    if document.get("issuer") not in issuer.issuer:
-        raise ValueError(f"it calls itself {document.get('issuer')!r}, and the setting must match exactly")
-    return document
-
-
-async def _get_json(http: aiohttp.ClientSession, url: str) -> dict[str, Any]:
-    async with http.get(url, raise_for_status=True) as response:
-        body = await read_capped(response, MIB)
-    return msgspec.json.decode(body, type=dict[str, Any])

@@ -1,8 +1,10 @@
 """Routes an allowed call to what serves it."""
 
+from collections.abc import Awaitable
+
 import msgspec
 
-from devicegate.broker.v1.broker_pb2 import CALL_KIND_MANAGEMENT, CALL_KIND_RESOURCE, CallRequest
+from devicegate.broker.v1.broker_pb2 import CALL_KIND_MANAGEMENT, CALL_KIND_RELAY, CALL_KIND_RESOURCE, CallRequest
 from devicegate.logs import Audit
 from devicegate.refusal import Refusal
 from devicegate_broker.assistant import definition
@@ -11,6 +13,7 @@ from devicegate_broker.assistant.tool import AssistantTool
 from devicegate_broker.farm.farm import Farm
 from devicegate_broker.management import Management
 from devicegate_broker.owners import Owner
+from devicegate_broker.relay import Relay
 from devicegate_broker.tools.catalog import Catalog
 from devicegate_broker.tools.devices import select_device
 from devicegate_broker.tools.forwarding import Forwarder
@@ -21,7 +24,8 @@ _decode_arguments = msgspec.json.Decoder(Arguments).decode
 
 
 class Broker:
-    def __init__(self, farm: Farm, assistant: Assistant, audit: Audit) -> None:
+    def __init__(self, farm: Farm, assistant: Assistant, relay: Relay, audit: Audit) -> None:
+        self._relay = relay
         self._assistant = AssistantTool(assistant)
         self._management = Management(farm, assistant, audit)
         self._farm = farm
@@ -34,7 +38,12 @@ class Broker:
             self._catalog = Catalog(self._farm.fleet)
         return self._catalog
 
-    async def call(self, request: CallRequest) -> bytes:
+    def call(self, request: CallRequest) -> Awaitable[bytes]:
+        if request.kind == CALL_KIND_RELAY:
+            return self._relay.run(request)
+        return self._relay.unless_cancelled(request, self._route(request)) if request.address else self._route(request)
+
+    async def _route(self, request: CallRequest) -> bytes:
         caller, name = request.caller, request.name
         owner = Owner.of(caller)
         if owner.tenant not in self._farm.fleet.settings.tenants:
@@ -54,7 +63,7 @@ class Broker:
             return await self._assistant.run(caller, arguments)
         # Only a current catalog can say that a tool takes no session.
         if self._catalog is not self.catalog():
-            return await self.call(request)
+            return await self._route(request)
         if name in self._catalog.creating_tools:
             return await self._sessions.create(owner, name, arguments)
         return await self._forwarder.on_worker(caller, name, arguments)

@@ -21,6 +21,7 @@ from devicegate_broker.gauges import Gauges
 from devicegate_broker.leases import RENEW_SECONDS, Leases
 from devicegate_broker.metrics import start_at_zero
 from devicegate_broker.quota import Quota
+from devicegate_broker.relay import POLL_SECONDS, Relay
 from devicegate_broker.rpc import BrokerRpc
 
 
@@ -60,7 +61,9 @@ async def start(service: Service, host: str, port: int, state_dir: Path) -> None
 
     upkeep.repeat(reconcile, lambda: MISSED_CHECKS * farm.fleet.settings.sessions.health_interval)
 
-    rpc = BrokerRpc(Broker(farm, assistant, service.audit), service.audit, edge_token)
+    relay = Relay(store)
+    upkeep.repeat(relay.listeners.poll, lambda: POLL_SECONDS)
+    rpc = BrokerRpc(Broker(farm, assistant, relay, service.audit), service.audit, edge_token)
     if service.tracing:
         rpc.call = service.tracing.serving("broker call", rpc.call)
     server = RpcServer(MAX_REQUEST_BYTES + 2 * MIB)

@@ -1,5 +1,6 @@
 """The Broker over gRPC: checks that the edge is calling, and turns refusals into responses."""
 
+import asyncio
 import hmac
 import logging
 from collections.abc import Awaitable, Callable
@@ -13,8 +14,9 @@ from devicegate.limits import MAX_RESULT_BYTES, MIB
 from devicegate.logs import Audit, request_id
 from devicegate.metrics import FAILURES
 from devicegate.refusal import Refusal
+from devicegate.rpc import progress
 from devicegate.rpc.security import bearer
-from devicegate.rpc.streams import StreamServer
+from devicegate.rpc.streams import StreamServer, send_progress
 from devicegate_broker.broker import Broker
 from devicegate_broker.metrics import Stopwatch, waited
 
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
+_FIRST_PROGRESS_SECONDS, _PROGRESS_SECONDS = 0.5, 2
 # These are decisions of ours, and go into the audit trail. The other refusals are failures.
 _DENIALS = {"not_session_owner", "policy_denied", "insufficient_scope"}
 
@@ -50,6 +53,7 @@ class BrokerRpc(BrokerServiceServicer):
     async def _call(self, request: pb.CallRequest) -> tuple[pb.CallResponse, int]:
         request_id.set(request.request_id)
         waited.set(waiting := Stopwatch())
+        reporting = _report_progress() if request.wants_progress else None
         try:
             result = await self._broker.call(request)
             if len(result) > MAX_RESULT_BYTES:
@@ -62,8 +66,26 @@ class BrokerRpc(BrokerServiceServicer):
                 # The message stays out, because a worker's may quote what the caller typed.
                 log.info("A call of the tenant %s failed with %s.", request.caller.tenant, refusal.code)
             return pb.CallResponse(refusal=refusal.to_proto(), waited_seconds=waiting.seconds()), 0
+        finally:
+            if reporting:
+                reporting.cancel()
         return pb.CallResponse(result_json=result, waited_seconds=waiting.seconds()), len(result)
 
     async def _require_edge(self, context: Context) -> None:
         if not hmac.compare_digest(bearer(context).encode(), self._edge_token):
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "Only the edge may call the Broker.")
+
+
+def _report_progress() -> asyncio.Task[None]:
+    """A call that is over quickly, or that never waits, sends none."""
+    waiting_for: list[str] = []
+    progress.status.set(waiting_for)
+
+    async def report() -> None:
+        await asyncio.sleep(_FIRST_PROGRESS_SECONDS)
+        while True:
+            for message in waiting_for:
+                send_progress(message)
+            await asyncio.sleep(_PROGRESS_SECONDS)
+
+    return asyncio.create_task(report())

@@ -6,17 +6,25 @@ from typing import Any
 from devicegate.authz.v1.authz_pb2 import CheckRequest, Scopes
 from devicegate.authz.v1.keys_pb2 import ManageRequest
 from devicegate.authz.v1.keys_pb2_grpc import KeyServiceStub
-from devicegate.broker.v1.broker_pb2 import CALL_KIND_MANAGEMENT, CALL_KIND_RESOURCE, CallRequest, GetCatalogResponse
+from devicegate.broker.v1.broker_pb2 import (
+    CALL_KIND_MANAGEMENT,
+    CALL_KIND_RELAY,
+    CALL_KIND_RESOURCE,
+    CallRequest,
+    GetCatalogResponse,
+)
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.limits import KIB, MAX_CREDENTIAL_CHARS, MAX_REQUEST_BYTES, MAX_RESULT_BYTES, MIB
 from devicegate.logs import Audit
 from devicegate.refusal import Refusal, did_you_mean, quoted
+from devicegate.rpc import progress
 from devicegate.rpc.authz import Denied, InternalAuthz
 from devicegate.rpc.security import strip_bearer
 from devicegate.settings import Settings
 from devicegate_edge import auth_tools
 from devicegate_edge.broker_client import BrokerClient
 from devicegate_edge.convert import as_object
+from devicegate_edge.following import Following
 from devicegate_edge.jsonrpc import encode
 from devicegate_edge.metrics import Call, CallMetrics
 from devicegate_edge.shedding import LoginThrottle, Shares, hold_until_read
@@ -85,10 +93,12 @@ class Gateway:
         except Refusal as refusal:
             raise Unauthorized(refusal) if refusal.code == "unauthenticated" else refusal from None
 
-    async def call_tool(self, name: str, given: Any, header: str, request_id: str) -> bytes:
+    async def call_tool(
+        self, name: str, given: Any, header: str, request_id: str, following: Following | None
+    ) -> bytes:
         call = self.metrics.begin()
         try:
-            result = await self._call_tool(call, name, given, header, request_id)
+            result = await self._call_tool(call, name, given, header, request_id, following)
             call.outcome = "ok"
             return result
         except Unauthorized:
@@ -100,7 +110,9 @@ class Gateway:
         finally:
             self.metrics.end(call)
 
-    async def _call_tool(self, call: Call, name: str, given: Any, header: str, request_id: str) -> bytes:
+    async def _call_tool(
+        self, call: Call, name: str, given: Any, header: str, request_id: str, following: Following | None
+    ) -> bytes:
         auth, toolbox = self.settings.auth, self.toolbox
         if tool := toolbox.tools.get(name):
             call.tool = tool.name
@@ -148,6 +160,9 @@ class Gateway:
         if len(encoded) > MAX_REQUEST_BYTES:
             raise Refusal("too_large", f"Written out, the arguments are over {MAX_REQUEST_BYTES // MIB} MiB.")
         request = CallRequest(caller=who, name=name, arguments_json=encoded, request_id=request_id)
+        if following:
+            request.address, request.wants_progress = following.address, following.progress is not None
+            progress.listener.set(following.progress)
         return await self._call_broker(request, len(encoded), tool.bulky, call)
 
     async def read_resource(self, uri: str, credential: str, request_id: str) -> bytes:
@@ -165,6 +180,16 @@ class Gateway:
             caller=who, kind=CALL_KIND_MANAGEMENT, name=name, arguments_json=encoded, request_id=request_id
         )
         return await self._call_broker(request, len(encoded), bulky=True)
+
+    async def relay(self, who: Identity, verb: str, address: str, request_id: str, message: bytes = b"") -> bytes:
+        """Reaches a stream or a call of the caller's that may be on another edge."""
+        request = CallRequest(
+            caller=who, kind=CALL_KIND_RELAY, name=verb, address=address, arguments_json=message, request_id=request_id
+        )
+        # Those without a credential must not use up a tenant's share.
+        with self.calls.tab(who.tenant if who.method else "") as charge:
+            charge(1)
+            return await self.broker.call(request, len(message), verb in ("post", "receive"), None)
 
     async def _decide(self, template: CheckRequest, credential: str, request_id: str) -> Identity:
         check = CheckRequest(credential=credential[: MAX_CREDENTIAL_CHARS + 1], request_id=request_id)

@@ -31,12 +31,14 @@ async def start(service: Service, host: str, port: int, endpoint: str, header_on
     exits.push_async_callback(broker.close)
     export_backends(authz=authz.replicas.count, broker=broker.small.count)
     gateway = Gateway(settings, header_only, authz, broker, service.audit)
-    service.follow_settings(gateway.configure)
     mcp = Mcp(gateway)
     if service.tracing:
         from devicegate_edge.tracing import instrument
 
         instrument(service.tracing, gateway, mcp)
+    front = Front(gateway, mcp, endpoint)
+    exits.push_async_callback(front.legacy.calls.finish, GRACE_SECONDS)
+    service.follow_settings(gateway.configure, front.configure)
 
     # The port opens last, when calls will work.
     for replicas in (authz.replicas, broker.small, broker.bulky):
@@ -50,7 +52,7 @@ async def start(service: Service, host: str, port: int, endpoint: str, header_on
     exits.push_async_callback(upkeep.cancel)
 
     server = web.Server(
-        Front(gateway, mcp, endpoint).handle,
+        front.handle,
         handler_cancellation=True,
         access_log=None,
         auto_decompress=False,

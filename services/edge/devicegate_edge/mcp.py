@@ -7,6 +7,7 @@ from devicegate import __version__
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.refusal import Refusal, quoted
 from devicegate_edge import revisions
+from devicegate_edge.following import WAITING_TOOLS, call_address, follow
 from devicegate_edge.gateway import Gateway, Unauthorized
 from devicegate_edge.jsonrpc import (
     INVALID_PARAMS,
@@ -61,12 +62,15 @@ class Mcp:
                 await self.admit(credential, "mcp/invalid", request_id)
                 raise
             if message.method == "tools/call":
-                result, fields = await self._call_tool(message, credential, request_id), _COMPLETE
+                result, fields = await self._call_tool(message, headers, modern, credential, request_id), _COMPLETE
             elif message.method == "resources/read":
                 result, fields = await self._read_resource(message, modern, credential, request_id), _CACHEABLE
             else:
                 known = message.method in _METHODS[modern]
                 who = await self.admit(credential, f"mcp/{message.method if known else 'other'}", request_id)
+                if who and message.method == "notifications/cancelled":
+                    address = call_address(headers, message.params.get("requestId"))
+                    await self._gateway.relay(who, "cancel", address, request_id)
                 if message.id is None:
                     return Reply(202, b"")
                 if not known:
@@ -84,10 +88,15 @@ class Mcp:
             return None
         return await self._gateway.identify(credential, action, request_id)
 
-    async def _call_tool(self, message: Message, credential: str, request_id: str) -> bytes:
+    async def _call_tool(
+        self, message: Message, headers: Mapping[str, str], modern: bool, credential: str, request_id: str
+    ) -> bytes:
         params = message.params
+        following = follow(message, headers, modern) if params["name"] in WAITING_TOOLS else None
         try:
-            return await self._gateway.call_tool(params["name"], params.get("arguments"), credential, request_id)
+            return await self._gateway.call_tool(
+                params["name"], params.get("arguments"), credential, request_id, following
+            )
         except Unauthorized:
             raise
         except Exception as error:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from devicegate.access import ASSISTANT_APPROVE
 from devicegate.authz.v1.authz_pb2 import CheckRequest, Scopes
+from devicegate.cards import ANSWERS
 from devicegate_edge.convert import Converter, compile_arguments
 
 
@@ -11,12 +12,24 @@ class Operation(NamedTuple):
     name: str
     convert: Converter
     check: CheckRequest
+    arguments: tuple[str, ...]
 
 
 def _operation(name: str, needs: dict[str, Any], may: dict[str, Any], scope: str = "") -> Operation:
     convert = compile_arguments({"properties": needs | may, "required": list(needs)}, {})
     check = CheckRequest(action=f"manage/{name}", required_scopes=filter(None, [scope]), default_scopes=Scopes())
-    return Operation(name, convert, check)
+    return Operation(name, convert, check, (*needs, *may))
+
+
+def _polled(operation: Operation) -> Operation:
+    """An open console must not use up its owner's rate limit."""
+    operation.check.cost = 0
+    return operation
+
+
+def _as_tool(action: str, operation: Operation) -> Operation:
+    """It does what that tool does, so it needs that tool's scopes."""
+    return operation._replace(check=CheckRequest(action=action))
 
 
 _NAME = {"type": "string", "minLength": 1, "maxLength": 256}
@@ -37,7 +50,11 @@ _NEW_KEY = {
 OPERATIONS = {
     operation.name: operation
     for operation in (
-        _operation("approvals.list", {}, {}, ASSISTANT_APPROVE),
+        _polled(_operation("farm.overview", {}, {})),
+        _polled(_operation("approvals.list", {}, {}, ASSISTANT_APPROVE)),
+        _operation("approvals.answer", _ID | {"answers": ANSWERS}, {}, ASSISTANT_APPROVE),
+        _as_tool("appium_screenshot", _operation("sessions.screenshot", _ID, {})),
+        _as_tool("appium_session_management:delete", _operation("sessions.delete", _ID, {})),
         _operation("approvals.approve", _ID, {}, ASSISTANT_APPROVE),
         _operation("approvals.reject", _ID, {}, ASSISTANT_APPROVE),
         _operation("devices.list", {}, {}),

@@ -28,6 +28,6 @@ def cors_headers(origin: str, requested_headers: str) -> dict[str, str]:
         "Access-Control-Allow-Origin": origin,
         "Access-Control-Allow-Methods": "GET, POST",
         "Access-Control-Allow-Headers": requested_headers if requested_headers.isascii() else "",
-        "Access-Control-Expose-Headers": "WWW-Authenticate, X-Request-Id",
+        "Access-Control-Expose-Headers": "WWW-Authenticate, X-Request-Id, Mcp-Session-Id",
         "Vary": "Origin",
     }

@@ -2,16 +2,22 @@
 
 import itertools
 import secrets
+from collections.abc import Awaitable
 
 from aiohttp import web
 
 from devicegate.logs import request_id as current_request_id
 from devicegate.metrics import count_denial
 from devicegate.refusal import Refusal
+from devicegate.settings import Settings
 from devicegate_edge import origins
 from devicegate_edge.api import Api
+from devicegate_edge.console.pages import page_routes
+from devicegate_edge.console.signin import SignIn
+from devicegate_edge.discovery import Discovery
 from devicegate_edge.gateway import Gateway, Unauthorized
 from devicegate_edge.jsonrpc import INVALID_REQUEST, REFUSED, RpcError
+from devicegate_edge.legacy_sse import MESSAGES_PATH, LegacySse, opens_legacy_stream
 from devicegate_edge.mcp import Mcp
 from devicegate_edge.shedding import current_request
 from devicegate_edge.streamable import StreamableHttp
@@ -24,9 +30,16 @@ class Front:
         self._endpoint = endpoint
         self._id_prefix = secrets.token_hex(6)
         self._numbers = itertools.count(1)
-        serve = StreamableHttp(gateway, mcp).handle
-        self._routes: dict[str, Handler] = {"/mcp": serve, "/sse": serve, endpoint: serve, "/health": self._health}
-        self._routes |= Api(gateway).routes()
+        self._streamable = serve = StreamableHttp(gateway, mcp).handle
+        self.legacy = LegacySse(gateway, mcp)
+        self._routes: dict[str, Handler] = {"/mcp": serve, endpoint: serve, "/sse": self._either_transport}
+        self._endpoints = tuple(self._routes)
+        self._routes |= {MESSAGES_PATH: self.legacy.post, "/health": self._health}
+        self._routes |= Api(gateway).routes() | page_routes() | SignIn(gateway).routes()
+        self.configure(gateway.settings)
+
+    def configure(self, settings: Settings) -> None:
+        self._discovery = Discovery(settings, self._endpoints)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         request_id = f"{self._id_prefix}-{next(self._numbers):x}"
@@ -54,6 +67,8 @@ class Front:
         path = request.path
         try:
             handler = self._routes.get(path) or self._routes.get(path.rstrip("/"))
+            if handler is None and (document := self._discovery.documents.get(path.rstrip("/"))):
+                return json_response(document, request_id)
             if handler is None:
                 raise RpcError(INVALID_REQUEST, f"[not_found] Nothing is here. MCP is at {self._endpoint}.", 404)
             return await handler(request, request_id)
@@ -64,11 +79,14 @@ class Front:
         except Unauthorized as error:
             response = json_response(RpcError(REFUSED, str(error.refusal)).body(None), request_id, 401)
             given = self._gateway.settings.auth.gateway_header in request.headers
-            response.headers["WWW-Authenticate"] = 'Bearer realm="devicegate"' + ', error="invalid_token"' * given
+            response.headers["WWW-Authenticate"] = self._discovery.challenge(path.rstrip("/"), given)
         except Exception as error:
             refusal = Refusal.of(error)
             response = refusal_response(refusal, RpcError(REFUSED, str(refusal)).body(None), request_id)
         return response
+
+    def _either_transport(self, request: web.BaseRequest, request_id: str) -> Awaitable[web.StreamResponse]:
+        return (self.legacy.stream if opens_legacy_stream(request) else self._streamable)(request, request_id)
 
     async def _health(self, request: web.BaseRequest, request_id: str) -> web.StreamResponse:
         gateway = self._gateway

@@ -1,5 +1,6 @@
 """MCP's Streamable HTTP transport, without sessions."""
 
+import secrets
 from typing import Any
 
 from aiohttp import web
@@ -7,17 +8,14 @@ from aiohttp import web
 from devicegate.limits import MAX_RESULT_BYTES, MAX_UNAUTHENTICATED_BYTES
 from devicegate.refusal import Refusal
 from devicegate_edge import revisions
+from devicegate_edge.events import LateStream, event
+from devicegate_edge.following import notifier
 from devicegate_edge.gateway import Gateway
 from devicegate_edge.jsonrpc import INVALID_REQUEST, REFUSED, RpcError, id_of, parse_body
 from devicegate_edge.mcp import Mcp, Reply
 from devicegate_edge.web import header_credential, json_response, read_body
 
 _MAX_BATCH = 100
-
-
-def event(message: bytes) -> bytes:
-    # A line break in JSON can only be spacing, and here it would end the event's data.
-    return b"".join((b"event: message\ndata: ", message.replace(b"\n", b" ").replace(b"\r", b" "), b"\n\n"))
 
 
 class StreamableHttp:
@@ -49,18 +47,29 @@ class StreamableHttp:
             if headers.get("Content-Encoding", "identity").lower() != "identity":
                 raise RpcError(INVALID_REQUEST, "Content-Encoding is not supported. Send plain JSON.", 415) from None
             raise
+        accepted = headers.get("Accept", "").lower()
         if type(value) is list:
             status, body = await self._batch(value, request, credential, request_id)
+        elif b"progressToken" in body and "text/event-stream" in accepted:
+            late = LateStream(request, request_id)
+            notifier.set(late.notify)
+            status, body = await mcp.answer(value, headers, credential, request_id)
+            if stream := await late.finish(body):
+                return stream
         else:
             status, body = await mcp.answer(value, headers, credential, request_id)
         if not body:
             return web.Response(status=status)
-        accepted = headers.get("Accept", "").lower()
         if "json" not in accepted and "text/event-stream" in accepted and "*/*" not in accepted and status == 200:
-            return web.Response(
+            response = web.Response(
                 body=event(body), content_type="text/event-stream", headers={"X-Request-Id": request_id}
             )
-        return json_response(body, request_id, status)
+        else:
+            response = json_response(body, request_id, status)
+        if type(value) is dict and value.get("method") == "initialize":
+            # Nothing is kept under it. It only tells apart the request ids of clients that share a key.
+            response.headers["Mcp-Session-Id"] = secrets.token_hex(16)
+        return response
 
     async def _batch(self, values: list[Any], request: web.BaseRequest, credential: str, request_id: str) -> Reply:
         await self._mcp.admit(credential, "mcp/batch", request_id)

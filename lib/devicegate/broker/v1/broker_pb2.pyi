@@ -32,6 +32,8 @@ class _CallKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CallKind.Val
     """`name` is the URI of a resource to read."""
     CALL_KIND_MANAGEMENT: _CallKind.ValueType  # 2
     """`name` is a management operation, such as `devices.drain`."""
+    CALL_KIND_RELAY: _CallKind.ValueType  # 3
+    """`name` is `open`, `find`, `post`, `receive` or `close` for the stream at `address`, or `cancel` for the call there."""
 
 class CallKind(_CallKind, metaclass=_CallKindEnumTypeWrapper): ...
 
@@ -41,6 +43,8 @@ CALL_KIND_RESOURCE: CallKind.ValueType  # 1
 """`name` is the URI of a resource to read."""
 CALL_KIND_MANAGEMENT: CallKind.ValueType  # 2
 """`name` is a management operation, such as `devices.drain`."""
+CALL_KIND_RELAY: CallKind.ValueType  # 3
+"""`name` is `open`, `find`, `post`, `receive` or `close` for the stream at `address`, or `cancel` for the call there."""
 Global___CallKind: _TypeAlias = CallKind  # noqa: Y015
 
 @_typing.final
@@ -215,6 +219,8 @@ class CallRequest(_message.Message):
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    WANTS_PROGRESS_FIELD_NUMBER: _builtins.int
     kind: Global___CallKind.ValueType
     name: _builtins.str
     arguments_json: _builtins.bytes
@@ -222,6 +228,9 @@ class CallRequest(_message.Message):
     request_id: _builtins.str
     traceparent: _builtins.str
     """W3C trace context. Empty unless tracing is on."""
+    address: _builtins.str
+    """Names a stream or a cancellable call among the caller's own, so that another edge can reach it."""
+    wants_progress: _builtins.bool
     @_builtins.property
     def caller(self) -> _common_pb2.Identity: ...
     def __init__(
@@ -233,10 +242,12 @@ class CallRequest(_message.Message):
         arguments_json: _builtins.bytes = ...,
         request_id: _builtins.str = ...,
         traceparent: _builtins.str = ...,
+        address: _builtins.str = ...,
+        wants_progress: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "caller", b"caller", "kind", b"kind", "name", b"name", "request_id", b"request_id", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "arguments_json", b"arguments_json", "caller", b"caller", "kind", b"kind", "name", b"name", "request_id", b"request_id", "traceparent", b"traceparent", "wants_progress", b"wants_progress"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -312,25 +323,51 @@ Global___CallStreamRequest: _TypeAlias = CallStreamRequest  # noqa: Y015
 class CallStreamResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ProgressEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     IDS_FIELD_NUMBER: _builtins.int
     ITEMS_FIELD_NUMBER: _builtins.int
     DRAINING_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
     draining: _builtins.bool
     """The server is stopping: send new work elsewhere, and close the stream once all is answered."""
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___CallResponse]: ...
+    @_builtins.property
+    def progress(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
+        """What the calls that asked for progress are waiting for, by id."""
+
     def __init__(
         self,
         *,
         ids: _abc.Iterable[_builtins.int] | None = ...,
         items: _abc.Iterable[Global___CallResponse] | None = ...,
         draining: _builtins.bool = ...,
+        progress: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["draining", b"draining", "ids", b"ids", "items", b"items"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["draining", b"draining", "ids", b"ids", "items", b"items", "progress", b"progress"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

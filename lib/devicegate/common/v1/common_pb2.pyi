@@ -66,6 +66,7 @@ class _ReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Reason.ValueTy
     REASON_NOT_DELIVERED: _Reason.ValueType  # 31
     """History shows that a message did not arrive."""
     REASON_ALREADY_ANSWERED: _Reason.ValueType  # 32
+    REASON_CANCELLED: _Reason.ValueType  # 33
 
 class Reason(_Reason, metaclass=_ReasonEnumTypeWrapper):
     """Why something was refused or failed. Callers see the name in lower case, without its prefix."""
@@ -111,6 +112,7 @@ REASON_UPSTREAM_ERROR: Reason.ValueType  # 30
 REASON_NOT_DELIVERED: Reason.ValueType  # 31
 """History shows that a message did not arrive."""
 REASON_ALREADY_ANSWERED: Reason.ValueType  # 32
+REASON_CANCELLED: Reason.ValueType  # 33
 Global___Reason: _TypeAlias = Reason  # noqa: Y015
 
 @_typing.final

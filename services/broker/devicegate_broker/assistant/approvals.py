@@ -39,6 +39,12 @@ class Approvals:
             raise Refusal("invalid_argument", "That card is a question. It is answered or rejected, not approved.")
         return await self._assistant.answerer.permit(by, chat, card, "once")
 
+    async def answer(self, by: Identity, card_id: str, answers: list[list[Json]]) -> Json:
+        chat, card = await self._card(by.tenant, card_id)
+        if card.card.kind != "question":
+            raise Refusal("invalid_argument", "That card asks for permission. It is approved or rejected.")
+        return await self._assistant.answerer.reply(by, chat, card, answers)
+
     async def reject(self, by: Identity, card_id: str) -> Json:
         chat, card = await self._card(by.tenant, card_id)
         if card.card.kind == "question":

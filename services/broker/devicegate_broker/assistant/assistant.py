@@ -40,7 +40,7 @@ class Assistant:
         self.sender = Sender(self.accounts, self.chats, self.observer, self.watchers, self.waiting, quota)
         self.answerer = Answerer(self.accounts, self.chats, self.observer, audit)
         self._duties = Tasks()
-        self._duties.repeat(self.chats.hear_other_brokers, lambda: _HEAR_SECONDS)
+        self._duties.repeat(self.chats.listeners.poll, lambda: _HEAR_SECONDS)
         self._duties.repeat(self.watchers.adopt_orphans, lambda: _ADOPT_SECONDS)
 
     async def chat(self, caller: Identity, chat_id: str) -> Chat:

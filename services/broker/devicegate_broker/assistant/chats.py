@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 
 import msgspec
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from devicegate.store import Add, Remove, Store
 from devicegate.store.transaction import Transaction, read, read_many, transact
 from devicegate_broker.assistant.records import Card, Chat, Turn
+from devicegate_broker.listeners import Listeners
 
 # Conversations with a turn to follow.
 TURNS = "chats/turns"
@@ -41,8 +42,7 @@ def save_card(transaction: Transaction, tenant: str, card: Card) -> None:
 class Chats:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._listeners: dict[str, set[asyncio.Event]] = {}
-        self._heard: dict[str, bytes | None] = {}
+        self.listeners = Listeners(store)
 
     async def get(self, chat_id: str) -> Chat | None:
         return await read(self.store, chat_key(chat_id), Chat)
@@ -79,8 +79,8 @@ class Chats:
             return after
 
         changed = await transact(self.store, body)
-        if changed and key in self._listeners:
-            self._announce(key, msgspec.json.encode(changed))
+        if changed and key in self.listeners:
+            self.listeners.announce(key, msgspec.json.encode(changed))
         return changed
 
     async def update(self, chat: Chat, **fields: object) -> Chat:
@@ -99,26 +99,5 @@ class Chats:
 
         return await self.change(chat, change)
 
-    @contextmanager
-    def listening(self, chat_id: str) -> Iterator[asyncio.Event]:
-        key, event = chat_key(chat_id), asyncio.Event()
-        self._listeners.setdefault(key, set()).add(event)
-        try:
-            yield event
-        finally:
-            self._listeners[key].discard(event)
-            if not self._listeners[key]:
-                del self._listeners[key]
-                self._heard.pop(key, None)
-
-    async def hear_other_brokers(self) -> None:
-        """One read for all listeners, however many wait on each conversation."""
-        keys = list(self._listeners)
-        for key, stored in zip(keys, await self.store.get_many(keys) if keys else (), strict=True):
-            if key in self._listeners and (key not in self._heard or self._heard[key] != stored):
-                self._announce(key, stored)
-
-    def _announce(self, key: str, stored: bytes | None) -> None:
-        self._heard[key] = stored
-        for event in self._listeners[key]:
-            event.set()
+    def listening(self, chat_id: str) -> AbstractContextManager[asyncio.Event]:
+        return self.listeners.listening(chat_key(chat_id))

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from devicegate.cards import ANSWERS
+
 NAME = "assistant"
 
 # For each operation: the arguments that it needs, and those that it may have.
@@ -19,17 +21,6 @@ OPERATIONS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 
 _ID = {"type": "string", "maxLength": 256}
 _TEXT = {"type": "string"}
-ANSWERS = {
-    "type": "array",
-    "minItems": 1,
-    "maxItems": 100,
-    "items": {
-        "type": "array",
-        "minItems": 1,
-        "maxItems": 100,
-        "items": {"type": "object", "properties": {"label": _TEXT, "custom": _TEXT}, "additionalProperties": False},
-    },
-}
 _ARGUMENTS: dict[str, dict[str, Any]] = {
     "sessionId": _ID | {"description": "A conversation's id, not a device session's."},
     "mine": {"type": "boolean", "description": "Only conversations that you made."},

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
@@ -32,10 +33,6 @@ _SESSION_FIELDS = (
     "lastActiveAt",
     "createdAt",
     "costUsd",
-)
-_REFERRAL = (
-    "A person must decide: ask one to run `devicegate approvals list`. "
-    "Meanwhile call get_messages with waitSeconds to wait for them."
 )
 _IDS = ("sessionId", "permissionId", "questionId", "expectedTurnId")
 
@@ -151,7 +148,7 @@ class AssistantTool:
         chat, card = await self._card(caller, given["permissionId"], "permission")
         if given["response"] == "once" and ASSISTANT_APPROVE not in caller.scopes:
             await self._assistant.answerer.refer(chat, [card.card.id])
-            raise Refusal("insufficient_scope", f"Approving needs {ASSISTANT_APPROVE}. {_REFERRAL}")
+            raise Refusal("insufficient_scope", f"Approving needs {ASSISTANT_APPROVE}. {self._referral(card.card.id)}")
         return await self._assistant.answerer.permit(caller, chat, card, given["response"])
 
     async def _answer_question(self, caller: Identity, given: Json) -> Json:
@@ -174,7 +171,15 @@ class AssistantTool:
         if not ids or ASSISTANT_APPROVE in caller.scopes:
             return result
         await self._assistant.answerer.refer(chat, ids)
-        return result | {"approval": _REFERRAL}
+        return result | {"approval": self._referral(ids[0])}
+
+    def _referral(self, card_id: str) -> str:
+        base = (self._assistant.accounts.settings.public_url or "").rstrip("/")
+        link = f"give one the link {base}/console/#approvals/{quote(card_id, safe='')} or " if base else ""
+        return (
+            f"A person must decide: {link}ask one to run `devicegate approvals list`. "
+            "Meanwhile call get_messages with waitSeconds to wait for them."
+        )
 
 
 def _shown(session: Json) -> Json:

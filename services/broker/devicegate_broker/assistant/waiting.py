@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from devicegate.rpc import hurry
+from devicegate.rpc import hurry, progress
 from devicegate.store.transaction import Transaction
 from devicegate.tasks import wait_event
 from devicegate_broker.assistant.chats import Chats
@@ -30,6 +30,7 @@ class Waiting:
                     return chat
                 if chat.awaited_until < time.time() + left:
                     await self._await_until(chat, time.time() + left)
+                progress.waiting_for("A card is waiting for an answer." if chat.open_cards else "The turn is running.")
                 with waited.get():
                     await wait_event(changed, deadline - time.monotonic())
 

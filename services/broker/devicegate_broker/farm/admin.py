@@ -34,7 +34,7 @@ class FarmAdmin:
         holders = {session.id: session for session in held if session and self._may_see(caller, session)}
         return {
             "devices": [
-                self._device(device, state, holders.get(state.holder), now)
+                shown_device(self._farm, device, state, holders.get(state.holder), now)
                 for device, state in zip(devices, states, strict=True)
             ]
         }
@@ -99,19 +99,6 @@ class FarmAdmin:
                 "insufficient_scope", f"Other tenants share the pool '{device.pool}', so this needs operator."
             )
 
-    def _device(self, device: Device, state: DeviceState, holder: Session | None, now: float) -> Json:
-        return {
-            "name": device.name,
-            "pool": device.pool,
-            "worker": device.worker,
-            "platform": device.platform,
-            "version": device.version,
-            "udid": device.udid,
-            "state": condition(self._farm, device, state, now),
-            "drained": state.drained,
-            "session": holder and shown_session(holder),
-        }
-
 
 def shown_session(session: Session) -> Json:
     return {
@@ -122,4 +109,18 @@ def shown_session(session: Session) -> Json:
         "device": session.device_name,
         "wanted": session.wanted.describe(),
         "since": iso_time(session.started_at or session.created_at),
+    }
+
+
+def shown_device(farm: Farm, device: Device, state: DeviceState, holder: Session | None, now: float) -> Json:
+    return {
+        "name": device.name,
+        "pool": device.pool,
+        "worker": device.worker,
+        "platform": device.platform,
+        "version": device.version,
+        "udid": device.udid,
+        "state": condition(farm, device, state, now),
+        "drained": state.drained,
+        "session": holder and shown_session(holder),
     }

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from devicegate.refusal import Refusal
-from devicegate.rpc import hurry
+from devicegate.rpc import hurry, progress
 from devicegate.rpc.streams import if_never_received
 from devicegate.store.transaction import Transaction
 from devicegate.tasks import wait_event
@@ -85,6 +85,8 @@ class Creator:
                     raise session.ending.refusal()
                 if session.state == "running" or left <= 0:
                     return session
+                device = session.device_name
+                progress.waiting_for(f"Starting on {device}." if device else "Waiting in the queue for a device.")
                 with waited.get():
                     await wait_event(changed, min(left, _POLL_SECONDS))
 
