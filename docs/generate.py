@@ -12,6 +12,7 @@ from devicegate.durations import format_duration
 from devicegate.refusal import Code
 from devicegate.settings import Settings, Worker
 from devicegate_broker.assistant import definition as assistant
+from devicegate_broker.policy.capabilities import ALLOWED
 from devicegate_broker.tools import devices, sessions
 from devicegate_broker.workers.appium import AppiumWorker
 from devicegate_edge import auth_tools
@@ -73,11 +74,13 @@ def tool_tables():
         f"| `{name.replace('.', '/')}` | {', '.join(f'`{argument}`' for argument in operation.arguments)} |\n"
         for name, operation in sorted(OPERATIONS.items())
     ]
+    allowed = ", ".join(f"`{name}`" for name in ALLOWED)
     codes = ", ".join(f"`{code}`" for code in typing.get_args(Code))
     return "".join(
         [
             "\n| Tool | Does | Arguments |\n|---|---|---|\n",
             *map(tool_entry, definitions),
+            f"\n## Capabilities that a caller may give\n\nWith or without `appium:`: {allowed}.\n",
             f"\n## Reason codes\n\n{codes}\n\n",
             "After `unavailable` nothing was done. After `outcome_unknown` it may have been, so read first.\n",
             "\n## Management operations\n\n| Operation | Arguments |\n|---|---|\n",
