@@ -83,7 +83,7 @@ async def test_the_handshake_agrees_on_a_revision_and_keeps_no_session(ann, aske
     answer = await ann.rpc("initialize", {"protocolVersion": asked})
     agreed = answer.json["result"]["protocolVersion"]
     assert agreed == (asked if "2025" in str(asked) else "2025-11-25")
-    assert "Mcp-Session-Id" not in answer.headers
+    assert answer.headers["Mcp-Session-Id"] != (await ann.rpc("initialize")).headers["Mcp-Session-Id"]
     headers = {"MCP-Protocol-Version": agreed, "Mcp-Session-Id": "from-another-server"}
     assert (
         await ann.http(json={"jsonrpc": "2.0", "method": "notifications/initialized"}, headers=headers)

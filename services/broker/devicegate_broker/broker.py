@@ -41,7 +41,7 @@ class Broker:
     def call(self, request: CallRequest) -> Awaitable[bytes]:
         if request.kind == CALL_KIND_RELAY:
             return self._relay.run(request)
-        return self._relay.unless_cancelled(request, self._route(request)) if request.address else self._route(request)
+        return self._relay.unless_cancelled(request, self._route) if request.address else self._route(request)
 
     async def _route(self, request: CallRequest) -> bytes:
         caller, name = request.caller, request.name

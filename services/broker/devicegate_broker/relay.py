@@ -4,11 +4,12 @@ import asyncio
 import hashlib
 import secrets
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 from devicegate.broker.v1.broker_pb2 import CallRequest
+from devicegate.limits import KIB
 from devicegate.refusal import Refusal
 from devicegate.rpc import hurry
 from devicegate.store import Delete, Expect, Hold, Put, Remove, Room, Store, StoreUnavailable
@@ -21,6 +22,8 @@ _RECEIVE_SECONDS = 15
 # A stream outlives its edge by this long, and a message that nobody collects by no longer.
 _STREAM_MS = 45_000
 _MAX_UNREAD = 64
+# A large message waits until few are unread, so that a client that does not read cannot fill the store.
+_LARGE_BYTES, _MAX_UNREAD_LARGE = 64 * KIB, 4
 _NOTHING = b"{}"
 
 
@@ -47,31 +50,63 @@ class Relay:
             case "receive":
                 return await self._receive(name)
             case "close":
-                await self._store.commit([Delete(f"stream/{name}")])
-            case "cancel":
+                await self._close(name)
+            case "cancel" if request.address:
                 await self._ring(f"cancel/{name}", [])
         return _NOTHING
 
-    async def unless_cancelled(self, request: CallRequest, work: Coroutine[Any, Any, bytes]) -> bytes:
-        """Clients use a request id again, so only a cancellation from after the call began counts."""
-        key, began, task = f"cancel/{_name(request)}", time.time(), asyncio.ensure_future(work)
-        try:
+    async def unless_cancelled(self, request: CallRequest, work: Callable[[CallRequest], Awaitable[bytes]]) -> bytes:
+        """Clients use a request id again, so only a cancellation from after the call began counts.
+
+        The work runs in the call's own task. In another, it could finish just as the call is cancelled, and what it
+        had made would be neither handed over nor withdrawn.
+        """
+        key = f"cancel/{_name(request)}"
+        earlier, scope = await self._store.get(key), asyncio.timeout(None)
+
+        async def watch() -> None:
             with self.listeners.listening(key) as changed:
-                task.add_done_callback(lambda _: changed.set())
                 while True:
-                    await changed.wait()
-                    changed.clear()
-                    if task.done():
-                        return task.result()
                     with suppress(StoreUnavailable):
-                        if float(await self._store.get(key) or 0) > began and not task.done():
-                            raise Refusal("cancelled", "The client cancelled the call.")
-        finally:
-            task.cancel()
+                        await changed.wait()
+                        if await self._read_after(key, changed) not in (None, earlier):
+                            return scope.reschedule(0)
+                    await asyncio.sleep(POLL_SECONDS)
+
+        try:
+            async with scope:
+                watching = asyncio.create_task(watch())
+                try:
+                    return await work(request)
+                finally:
+                    watching.cancel()
+        except TimeoutError:
+            if scope.expired():
+                raise Refusal("cancelled", "The client cancelled the call.") from None
+            raise
+
+    async def _read_after(self, key: str, changed: asyncio.Event) -> bytes | None:
+        """A read that fails leaves the event set, so that it is tried again."""
+        changed.clear()
+        try:
+            return await self._store.get(key)
+        except StoreUnavailable:
+            changed.set()
+            raise
+
+    async def _close(self, name: str) -> None:
+        box = f"mail/{name}"
+        await self._store.commit([Delete(f"stream/{name}")])
+        for letter, _ in await self._store.members(box):
+            await self._discard(box, letter)
+
+    async def _discard(self, box: str, letter: str) -> None:
+        await self._store.commit([Remove(box, letter), Delete(f"{box}/{letter}")])
 
     async def _post(self, name: str, message: bytes) -> None:
         letter, box = f"{time.time_ns()}-{secrets.token_hex(4)}", f"mail/{name}"
-        steps = [Expect(f"stream/{name}", b"1"), Room(box, letter, _MAX_UNREAD), Hold(box, letter, _STREAM_MS)]
+        most = _MAX_UNREAD_LARGE if len(message) > _LARGE_BYTES else _MAX_UNREAD
+        steps = [Expect(f"stream/{name}", b"1"), Room(box, letter, most), Hold(box, letter, _STREAM_MS)]
         failed = await self._ring(f"bell/{name}", [*steps, Put(f"{box}/{letter}", message, _STREAM_MS)])
         if failed:
             raise Refusal("unavailable", "The stream is not being read.") if isinstance(failed, Room) else _no_stream()
@@ -85,17 +120,17 @@ class Relay:
                 rung.clear()
                 for letter, _ in await self._store.members(box, limit=_MAX_UNREAD):
                     message = await self._store.get(f"{box}/{letter}")
-                    await self._store.commit([Remove(box, letter), Delete(f"{box}/{letter}")])
+                    await self._discard(box, letter)
                     if message:
                         return message
                 await wait_event(rung, deadline - time.monotonic())
         return _NOTHING
 
     async def _ring(self, key: str, steps: list[Any]) -> object:
-        moment = repr(time.time()).encode()
-        failed = await self._store.commit([*steps, Put(key, moment, _STREAM_MS)])
+        mark = secrets.token_bytes(8)
+        failed = await self._store.commit([*steps, Put(key, mark, _STREAM_MS)])
         if not failed:
-            self.listeners.announce(key, moment)
+            self.listeners.announce(key, mark)
         return failed
 
 

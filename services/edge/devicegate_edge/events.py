@@ -1,10 +1,12 @@
 """Server-sent events."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from aiohttp import web
 
+from devicegate.refusal import Refusal
 from devicegate_edge import origins
 
 KEEP_ALIVE = b":\n\n"
@@ -25,6 +27,26 @@ async def open_stream(request: web.BaseRequest, request_id: str) -> web.StreamRe
     return response
 
 
+class Ahead:
+    """Sends one call's notifications ahead of its answer. One that comes while the last is on its way is dropped."""
+
+    def __init__(self, send: Callable[[bytes], Awaitable[object]]) -> None:
+        self._send = send
+        self._sending: asyncio.Task[None] | None = None
+
+    def notify(self, message: bytes) -> None:
+        if self._sending is None or self._sending.done():
+            self._sending = asyncio.create_task(self._try(message))
+
+    async def settle(self) -> None:
+        if self._sending:
+            await self._sending
+
+    async def _try(self, message: bytes) -> None:
+        with suppress(Refusal):
+            await self._send(message)
+
+
 class LateStream:
     """A reply that turns into a stream only if something comes ahead of the answer. Until then it can be a 401."""
 
@@ -32,17 +54,12 @@ class LateStream:
         self._request = request
         self._request_id = request_id
         self._response: web.StreamResponse | None = None
-        self._writing: asyncio.Task[None] | None = None
-
-    def notify(self, message: bytes) -> None:
-        """Progress that the client has not read yet is not added to."""
-        if self._writing is None or self._writing.done():
-            self._writing = asyncio.create_task(self._write(message))
+        self.ahead = Ahead(self._write)
 
     async def finish(self, answer: bytes) -> web.StreamResponse | None:
         """None if it never became a stream."""
-        if self._writing:
-            await self._writing
+        await self.ahead.settle()
+        if self._response is not None:
             await self._write(answer)
         return self._response
 

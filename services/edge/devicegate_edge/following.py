@@ -19,9 +19,12 @@ class Following(NamedTuple):
 
 
 def call_address(headers: Mapping[str, str], request_id: object) -> str:
-    """Clients that share a key also share request ids, so the session id that we gave each one tells them apart."""
+    """Clients that share a key also share request ids, so the session id that we gave each one tells them apart.
+
+    Without one, a call has no address, and only hanging up cancels it.
+    """
     session = headers.get("Mcp-Session-Id", "")[:64].encode(errors="replace").decode()
-    return f"{session} {encode(request_id).decode()[:256]}"
+    return f"{session} {encode(request_id).decode()[:256]}" if session else ""
 
 
 def follow(message: Message, headers: Mapping[str, str], modern: bool) -> Following:

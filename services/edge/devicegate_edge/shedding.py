@@ -18,7 +18,7 @@ _FAILURES_A_MINUTE = 30
 _DELAY_SECONDS = 0.5
 _MAX_DELAYED = 500
 _TRUSTED_SECONDS = 24 * 3600
-_READ_SECONDS = 120
+READ_SECONDS = 120
 
 
 def overloaded(what: str) -> Refusal:
@@ -77,7 +77,7 @@ def hold_until_read(results: Shares, tenant: str, size: int) -> None:
     assert task is not None
     task.add_done_callback(lambda _: results.give_back(tenant, size))
     if transport:
-        cut_off = asyncio.get_running_loop().call_later(_READ_SECONDS, transport.abort)
+        cut_off = asyncio.get_running_loop().call_later(READ_SECONDS, transport.abort)
         task.add_done_callback(lambda _: cut_off.cancel())
 
 

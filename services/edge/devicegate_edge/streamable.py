@@ -52,9 +52,9 @@ class StreamableHttp:
             status, body = await self._batch(value, request, credential, request_id)
         elif b"progressToken" in body and "text/event-stream" in accepted:
             late = LateStream(request, request_id)
-            notifier.set(late.notify)
+            notifier.set(late.ahead.notify)
             status, body = await mcp.answer(value, headers, credential, request_id)
-            if stream := await late.finish(body):
+            if (stream := await late.finish(body)) is not None:
                 return stream
         else:
             status, body = await mcp.answer(value, headers, credential, request_id)
