@@ -56,7 +56,10 @@ class SignIn:
         return [issuer for issuer in settings.auth.oauth if issuer.client_id and settings.public_url]
 
     async def _list_issuers(self, request: web.BaseRequest, request_id: str) -> web.StreamResponse:
-        return json_response(encode({"issuers": [issuer.issuer[0] for issuer in self._issuers()]}), request_id)
+        """`hasCookie` spares a visitor who has not signed in a call that would be audited as a denial."""
+        has_cookie = bool(cookies.console_credential(request, self._gateway.settings))
+        issuers = [issuer.issuer[0] for issuer in self._issuers()]
+        return json_response(encode({"issuers": issuers, "hasCookie": has_cookie}), request_id)
 
     async def _with_key(self, request: web.BaseRequest, request_id: str) -> web.StreamResponse:
         _require_console(request)

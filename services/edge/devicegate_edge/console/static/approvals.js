@@ -16,11 +16,16 @@ function question(card, item, index) {
     ),
     custom && el("label", {}, options.length ? "Or in your own words" : "Your answer", custom),
   );
+  // A single choice is either an option or one's own words, and a radio button cannot be unticked by hand.
+  if (custom && type === "radio") {
+    custom.oninput = () => boxes.forEach((box) => (box.checked = false));
+    for (const box of boxes) box.onchange = () => (custom.value = "");
+  }
   const answer = () => {
     const chosen = boxes.filter((box) => box.checked).map((box) => ({ label: box.value }));
     const own = custom?.value.trim() ? { custom: custom.value } : null;
     if (!chosen.length && !own) throw new Error("Answer every question first.");
-    return type === "radio" ? [{ ...chosen[0], ...own }] : [...chosen, ...(own ? [own] : [])];
+    return own ? [...chosen, own] : chosen;
   };
   return { node, answer };
 }
@@ -65,14 +70,16 @@ export async function refreshApprovals(linked) {
     if (!shown.has(card.id)) {
       shown.set(card.id, render(card));
       $("cards").append(shown.get(card.id).node);
-      if (card.id === linked) shown.get(card.id).node.scrollIntoView({ block: "nearest" });
     }
     shown.get(card.id).asked.textContent = `Asked by ${visible(card.askedBy ?? "someone outside the gateway")}, ${age(card.openedAt)} ago`;
   }
   for (const [id, { node }] of shown) {
+    if (id === linked && !node.classList.contains("linked")) node.scrollIntoView({ block: "nearest" });
     node.classList.toggle("linked", id === linked);
     if (!open.has(id) && !node.classList.contains("done")) close(node, "Closed");
   }
+  // Or someone who followed a link would take another card for the one they were sent.
+  $("card-gone").hidden = !linked || shown.has(linked);
   $("no-cards").hidden = shown.size > 0;
   Object.assign($("waiting"), { textContent: open.size, hidden: !open.size });
 }

@@ -6,7 +6,8 @@ import { clearFarm, showFarm } from "./farm.js";
 import { clearKeys, refreshKeys } from "./keys.js";
 
 const POLL_MS = 2000;
-let [current, latest, failure, timer] = ["", 0, "", 0];
+let [current, latest, failure, timer] = ["signin", 0, "", 0];
+let issuers = [];
 
 function show(page, me) {
   if (page !== current) for (const clear of [clearApprovals, clearFarm, clearKeys]) clear();
@@ -20,9 +21,8 @@ function show(page, me) {
   $("me").textContent = me ? visible(`${me.subject} · ${me.tenant}`) : "";
 }
 
-async function showSignIn() {
+function showSignIn() {
   show("signin");
-  const { issuers } = await post("issuers");
   // The way through the issuer loses the address's fragment, which may name a card.
   const onclick = () => sessionStorage.setItem("place", location.hash);
   const link = (issuer, at) => el("a", { className: "button", href: `login?issuer=${at}`, onclick }, `Sign in at ${issuer}`);
@@ -33,6 +33,12 @@ async function refresh(polling) {
   const turn = ++latest;
   clearTimeout(timer);
   try {
+    if (current === "signin") {
+      const offer = await post("issuers");
+      issuers = offer.issuers;
+      if (turn !== latest) return;
+      if (!offer.hasCookie) return showSignIn();
+    }
     const overview = await api("farm/overview");
     if (turn !== latest) return;
     const { me } = overview;
@@ -58,7 +64,14 @@ $("signin").onsubmit = (event) => {
   event.target.reset();
   act(event.target.querySelector("button"), () => post("signin", { key }));
 };
-$("signout").onclick = (event) => act(event.target, () => post("signout"));
+$("signout").onclick = (event) =>
+  act(event.target, async () => {
+    // A poll that is under way must not bring the page back.
+    latest++;
+    clearTimeout(timer);
+    await post("signout");
+    showSignIn();
+  });
 
 if (sessionStorage.getItem("place")) location.hash = sessionStorage.getItem("place");
 sessionStorage.removeItem("place");

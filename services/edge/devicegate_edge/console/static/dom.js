@@ -11,12 +11,12 @@ export function el(tag, properties = {}, ...children) {
 // A model wrote it, so characters that hide or reorder text are spelt out.
 export function visible(value) {
   const text = typeof value === "string" ? value : (JSON.stringify(value, null, 2) ?? "");
-  return text.replace(/(?!\n)[\p{Cc}\p{Cf}]/gu, (char) => `\\u{${char.codePointAt(0).toString(16)}}`);
+  return text.replace(/(?!\n)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu, (char) => `\\u{${char.codePointAt(0).toString(16)}}`);
 }
 
 export function age(since) {
   const seconds = Math.max(0, (Date.now() - Date.parse(since)) / 1000);
-  if (seconds < 60) return "under a minute";
+  if (seconds < 60) return "< 1 min";
   return seconds < 7200 ? `${Math.floor(seconds / 60)} min` : `${Math.floor(seconds / 3600)} h`;
 }
 
