@@ -14,7 +14,7 @@ from mcp import Client
 from mcp.client.sse import sse_client
 from PIL import Image
 
-from tests.support.gateway import SESSIONS, OfficialCaller, key_of, key_record, leave, running_gateway
+from tests.support.gateway import SESSIONS, Gateway, OfficialCaller, key_of, key_record, leave, running_gateway
 from tests.support.mobilerun import simulated_mobilerun
 from tests.support.phones import simulated_phones
 from tests.support.programs import eventually
@@ -179,7 +179,7 @@ async def test_progress_comes_during_a_queue_wait_and_a_turn(gateway, busy):
     await asyncio.gather(
         follow("ann", gateway.client("ann")),
         follow("bob", gateway.client("bob", mode="legacy")),
-        follow("cy", over_sse(gateway, "cy", mode="legacy")),
+        follow("cy", over_sse(gateway, "cy")),
     )
 
 
@@ -195,6 +195,13 @@ async def test_progress_crosses_edges_ahead_of_the_answer_and_only_when_asked_fo
         assert "[cancelled]" in json.dumps((await silent.read())["result"])
         await gateway.caller("cy").delete_all()
         assert (await unasked).headers["Content-Type"] == "application/json"
+        await asking.post(0, "notifications/cancelled", {"requestId": 1}, None)
+        count = 1
+        while "params" in (message := await asking.read()):
+            assert count < (count := message["params"]["progress"])
+        assert "[cancelled]" in json.dumps(message["result"])
+        await asking.post(1, "ping", request_id=2)
+        assert (await asking.read())["id"] == 2
     await has_session(gateway, "ann", False)
 
 
@@ -263,7 +270,14 @@ async def test_a_stream_ends_with_its_credential_or_its_edge_and_httpstream_need
         assert await revoked.data() is None
 
 
-async def test_a_stranger_can_post_with_the_guard_off():
+async def test_a_stranger_can_post_with_the_guard_off(tmp_path):
     command = [sys.executable, "-P", str(Path(__file__).with_name("unowned_streams.py"))]
-    with running_gateway({"auth": {"apiKeys": KEYS}, "tenants": {"acme": {}}}, command=command) as unguarded:
-        assert await strangers_posts(unguarded) == ([202], "bob")
+    unguarded = Gateway(tmp_path, {}, replicas=2, command=command)
+    del unguarded.authzs[1], unguarded.brokers[1]
+    unguarded.processes = [unguarded.authz, unguarded.broker, *unguarded.edges]
+    unguarded.write_settings({"auth": {"apiKeys": KEYS}, "tenants": {"acme": {}}})
+    try:
+        unguarded.start()
+        assert await strangers_posts(unguarded) == ([202, 202], "bob")
+    finally:
+        unguarded.kill()

@@ -45,12 +45,15 @@ class _Stream:
         self.owner = _owner(who)
         self.request = request
         self.calls = Tasks()
+        self.closed = False
         self._response = response
         self._turn = asyncio.Lock()
 
     async def write(self, data: bytes) -> None:
         """Waits for a slow reader, so that an unread result stays on its tenant's tab."""
         async with self._turn:
+            if self.closed:
+                return
             try:
                 async with asyncio.timeout(READ_SECONDS):
                     await self._response.write(data)
@@ -99,6 +102,7 @@ class LegacySse:
             return response
         finally:
             del self._streams[address]
+            stream.closed = True
             self.calls.spawn(self._close(stream, upkeep, who, address, request_id))
 
     async def post(self, request: web.BaseRequest, request_id: str) -> web.StreamResponse:
@@ -119,7 +123,7 @@ class LegacySse:
             parse_message(value)
             message = _Message(value, who, credential, address, request_id)
             # The stream may have closed while the body came in.
-            if stream and address in self._streams:
+            if stream and not stream.closed:
                 call = stream.calls.spawn(self._answer_here(stream, message))
             else:
                 call = self.calls.spawn(self._answer_elsewhere(message))
