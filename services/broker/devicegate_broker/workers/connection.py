@@ -5,6 +5,7 @@ cookies, proxies or retries, none of which may be used towards a worker anyway.
 """
 
 import asyncio
+import json
 from typing import NamedTuple, cast
 
 import httptools
@@ -22,6 +23,23 @@ class Response(NamedTuple):
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1").strip()
+
+    def utf8_body(self) -> bytes:
+        """Invalid bytes are replaced. msgspec does not check the strings that it skips, and we pass those on."""
+        if not self.body.isascii():
+            try:
+                self.body.decode()
+            except UnicodeDecodeError:
+                return self.body.decode(errors="replace").encode()
+        return self.body
+
+
+def mended_json(body: bytes) -> bytes:
+    """Text that an app cut in the middle of an emoji arrives as half a surrogate pair, which msgspec refuses."""
+    try:
+        return json.dumps(json.loads(body.decode(errors="replace")), ensure_ascii=False).encode(errors="replace")
+    except (ValueError, RecursionError):
+        return b""
 
 
 class TooLarge(Exception):

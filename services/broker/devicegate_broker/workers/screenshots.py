@@ -61,10 +61,8 @@ async def screenshot_result(
     if shown.width != original.width:
         text += f", reduced from {original.width}x{original.height}"
     text += ". " + await _tap_advice(shown.width, original.width, window_width)
-    image = {"type": "image", "mimeType": shown.mime_type, "data": ""}
-    around = msgspec.json.encode({"content": [{"type": "text", "text": text}, image]})
-    # Base64 needs no escaping, so the encoder is spared its megabytes.
-    return b"".join((around[:-4], shown.data.encode(), around[-4:]))
+    image = {"type": "image", "mimeType": shown.mime_type, "data": shown.data}
+    return msgspec.json.encode({"content": [{"type": "text", "text": text}, image]})
 
 
 def base64_text(raw: msgspec.Raw) -> str:

@@ -1,7 +1,6 @@
 """WebDriver requests to one server."""
 
-import json
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -9,6 +8,7 @@ import msgspec
 from devicegate import settings
 from devicegate.refusal import Refusal, quoted
 from devicegate_broker.workers.appium.errors import refusal_for
+from devicegate_broker.workers.connection import mended_json
 from devicegate_broker.workers.http import WorkerHttp
 from devicegate_broker.workers.interface import FateUnknown
 
@@ -47,8 +47,8 @@ class Client:
             payload = None if body is None else msgspec.json.encode(body)
             response = await self._http.request(method, path, payload, timeout)
             if 200 <= response.status < 300:
-                return self._value(response.body)
-            raise refusal_for(response.status, _mended(response.body), self._worker)
+                return self._value(response.utf8_body())
+            raise refusal_for(response.status, mended_json(response.body), self._worker)
         except FateUnknown:
             if acts:
                 raise
@@ -58,7 +58,7 @@ class Client:
     def decode(self, value: msgspec.Raw, shape: type[T]) -> T:
         try:
             return msgspec.json.decode(value, type=shape, strict=False)
-        except ValueError:
+        except (ValueError, RecursionError):
             raise Refusal("device_error", "The driver's answer has an unexpected form. Look at the screen.") from None
 
     async def close(self) -> None:
@@ -67,18 +67,9 @@ class Client:
     def _value(self, body: bytes) -> msgspec.Raw:
         try:
             return _decode_reply(body).value
-        except ValueError:
+        except (ValueError, RecursionError):
             pass
         try:
-            return _decode_reply(_mended(body)).value
-        except ValueError:
+            return _decode_reply(mended_json(body)).value
+        except (ValueError, RecursionError):
             raise FateUnknown(self.name, "its reply is not WebDriver") from None
-
-
-def _mended(body: bytes) -> bytes:
-    """Text that an app cut in the middle of an emoji arrives as half a surrogate pair, which msgspec refuses."""
-    try:
-        parsed: Any = json.loads(body.decode(errors="replace"))
-    except (ValueError, RecursionError):
-        return b""
-    return json.dumps(parsed, ensure_ascii=False).encode(errors="replace")

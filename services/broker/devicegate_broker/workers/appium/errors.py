@@ -69,7 +69,7 @@ def refusal_for(status: int, body: bytes, worker: settings.Worker) -> Refusal:
         return FateUnknown(worker.name, f"a proxy before it said HTTP {status}")
     try:
         failure = msgspec.json.decode(body, type=_Reply).value
-    except ValueError:
+    except (ValueError, RecursionError):
         if status >= 500:
             return FateUnknown(worker.name, f"HTTP {status}, and not from WebDriver")
         if status == 413:

@@ -14,7 +14,7 @@ from devicegate import __version__, settings
 from devicegate.limits import MIB
 from devicegate.refusal import Refusal
 from devicegate_broker.workers.appium_mcp.events import event_data
-from devicegate_broker.workers.connection import Response
+from devicegate_broker.workers.connection import Response, mended_json
 from devicegate_broker.workers.http import WorkerHttp, header_lines
 from devicegate_broker.workers.interface import FateUnknown, NotSent
 from devicegate_broker.workers.messages import public_message
@@ -154,11 +154,15 @@ class McpClient:
 
 def _reply_to(request_id: int, response: Response) -> _Message | None:
     streamed = response.header(b"content-type").lower().startswith("text/event-stream")
-    for data in event_data(response.body) if streamed else (response.body,):
+    body = response.utf8_body()
+    for data in event_data(body) if streamed else (body,):
         try:
             message = _decode_message(data)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            continue
+        except (msgspec.DecodeError, RecursionError):
+            try:
+                message = _decode_message(mended_json(data))
+            except (msgspec.DecodeError, RecursionError):
+                continue
         # The server numbers its own requests, so one of them may carry our id.
         if message.id == request_id and message.method is None:
             return message
