@@ -4,19 +4,14 @@ import os
 import threading
 import time
 from contextlib import contextmanager
-from operator import attrgetter
 from unittest import mock
 
 import flask
 import jwt
 import oidc_provider_mock
-from authlib.oauth2 import OAuth2Request
 from werkzeug.serving import make_server
 
 from tests.support.programs import free_port
-
-# oidc-provider-mock 0.3.4 reads these two from the request, where Authlib 1.10 no longer has them.
-_MOVED = {name: property(attrgetter(f"payload.{name}")) for name in ("redirect_uri", "data")}
 
 
 def _access_token(client, grant_type, user, scope, **_):
@@ -40,10 +35,7 @@ def openid_provider():
     server = make_server("127.0.0.1", free_port(), app, threaded=True)
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     try:
-        with (
-            mock.patch.dict(os.environ, AUTHLIB_INSECURE_TRANSPORT="1"),
-            mock.patch.multiple(OAuth2Request, create=True, **_MOVED),
-        ):
+        with mock.patch.dict(os.environ, AUTHLIB_INSECURE_TRANSPORT="1"):
             yield f"http://127.0.0.1:{server.port}"
     finally:
         server.shutdown()
