@@ -20,7 +20,7 @@ lint: .venv/dev
 	buf lint
 	fresh=$$(mktemp -d) && $(MAKE) -s stubs STUBS_OUT=$$fresh && \
 	  for package in common authz broker; do \
-	    diff -r -x __pycache__ -x __init__.py $$fresh/devicegate/$$package lib/devicegate/$$package || exit 1; \
+	    diff -r -x __pycache__ -x __init__.py $$fresh/devicegate/$$package/v1 lib/devicegate/$$package/v1 || exit 1; \
 	  done && rm -r $$fresh
 
 stubs: .venv/dev
