@@ -44,12 +44,19 @@ def server_credentials(settings: Grpc) -> grpc.ServerCredentials | None:
     if tls is None:
         return None
 
-    def current() -> grpc.ServerCertificateConfiguration:
-        pairs = [(_read(tls.key_file), _read(tls.cert_file))]
-        return grpc.ssl_server_certificate_configuration(pairs, _read(tls.ca_file))
+    def configuration(key: bytes, certificate: bytes, authority: bytes) -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration([(key, certificate)], authority)
 
-    # Read again for each connection, so that a renewed certificate needs no restart.
-    return grpc.dynamic_ssl_server_credentials(current(), current, tls.require_client_cert)
+    def if_renewed() -> grpc.ServerCertificateConfiguration | None:
+        """Asked for each connection. gRPC frees the old configuration under handshakes that may still be using it,
+        so it gets a new one only when the files have changed."""
+        nonlocal in_use
+        previous, in_use = in_use, [_read(path) for path in paths]
+        return None if in_use == previous else configuration(*in_use)
+
+    paths = (tls.key_file, tls.cert_file, tls.ca_file)
+    in_use = [_read(path) for path in paths]
+    return grpc.dynamic_ssl_server_credentials(configuration(*in_use), if_renewed, tls.require_client_cert)
 
 
 def _read(path: Path) -> bytes:
