@@ -78,11 +78,12 @@ async def carry_on(cluster, chats, holder, sends, creates):
 
 async def test_a_stopping_edge_ends_its_waits_and_the_other_serves_its_client(cluster):
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
-    assert "Mcp-Session-Id" not in (await cluster.caller("single").rpc("initialize", hello)).headers
+    session = {"Mcp-Session-Id": (await cluster.caller("single").rpc("initialize", hello)).headers["Mcp-Session-Id"]}
     waiting = await waiting_calls(cluster)
     stopping = asyncio.create_task(asyncio.to_thread(cluster.edge.stop))
     try:
         await carry_on(cluster, *waiting)
+        assert (await cluster.caller("single", 1).rpc("tools/list", headers=session)).json["result"]["tools"]
     finally:
         status = await stopping
         await bring_back(cluster.edge)

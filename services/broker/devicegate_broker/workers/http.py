@@ -14,6 +14,7 @@ from devicegate.errors import StartupError
 from devicegate.limits import MAX_RESULT_BYTES, MIB
 from devicegate.refusal import Refusal
 from devicegate.settings.environment import secret_from
+from devicegate_broker.metrics import waited
 from devicegate_broker.workers.connection import Connection, Response, TooLarge
 from devicegate_broker.workers.interface import FateUnknown, NotSent
 
@@ -58,10 +59,14 @@ class WorkerHttp:
             raise ValueError("a path must be percent-encoded")
         length = b"" if body is None and method == "GET" else b"Content-Length: %d\r\n" % len(body or b"")
         head = b"%b %b HTTP/1.1\r\n%b%b%b\r\n" % (method.encode(), target.encode(), self._headers, headers, length)
+        with waited.get():
+            return await self._exchange(head, body or b"", timeout)
+
+    async def _exchange(self, head: bytes, body: bytes, timeout: float) -> Response:
         connection = self._reuse() or await self._connect()
         deadline = asyncio.get_running_loop().call_later(timeout, _time_out, connection)
         try:
-            response = await connection.send(head, body or b"")
+            response = await connection.send(head, body)
         except TimeoutError:
             raise FateUnknown(self._name, f"no reply in {timeout:g} s") from None
         except ConnectionError:
