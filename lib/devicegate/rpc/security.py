@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
@@ -44,18 +44,21 @@ def server_credentials(settings: Grpc) -> grpc.ServerCredentials | None:
     if tls is None:
         return None
 
+    paths = (tls.key_file, tls.cert_file, tls.ca_file)
+    in_use = [_read(path) for path in paths]
+
     def configuration(key: bytes, certificate: bytes, authority: bytes) -> grpc.ServerCertificateConfiguration:
         return grpc.ssl_server_certificate_configuration([(key, certificate)], authority)
 
-    def if_renewed() -> grpc.ServerCertificateConfiguration | None:
-        """Asked for each connection. gRPC frees the old configuration under handshakes that may still be using it,
-        so it gets a new one only when the files have changed."""
+    def if_renewed() -> Any:
+        """Asked for each connection, and None unless the files have changed.
+
+        A new configuration for each one crashes gRPC when handshakes overlap.
+        """
         nonlocal in_use
         previous, in_use = in_use, [_read(path) for path in paths]
         return None if in_use == previous else configuration(*in_use)
 
-    paths = (tls.key_file, tls.cert_file, tls.ca_file)
-    in_use = [_read(path) for path in paths]
     return grpc.dynamic_ssl_server_credentials(configuration(*in_use), if_renewed, tls.require_client_cert)
 
 
