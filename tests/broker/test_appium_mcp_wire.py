@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from devicegate import settings
 from devicegate.refusal import Refusal
 from devicegate_broker.workers.appium_mcp import AppiumMcpWorker
-from devicegate_broker.workers.appium_mcp.events import event_data
+from devicegate_broker.workers.appium_mcp.events import EarlyEvents, event_data
 from devicegate_broker.workers.appium_mcp.schemas import served_tool
 from devicegate_broker.workers.interface import FateUnknown, Launch, NotSent, Remote, SessionLost
 from tests.support.programs import free_port
@@ -32,7 +32,18 @@ def test_events_survive_any_framing(events, newline, closed):
 
 @given(st.lists(st.sampled_from([b"data", b":", b" ", b"\r", b"\n", b"\xff", b"x"])).map(b"".join))
 def test_any_bytes_give_only_events_with_data(body):
-    assert all(data.strip(b"\n") and b"\r" not in data for data in event_data(body))
+    assert all(data.strip(b"\n") and b"\r" not in data for data in map(bytes, event_data(body)))
+
+
+@given(st.lists(LINES), st.sampled_from([b"\n", b"\r\n", b"\r"]), st.integers(1, 40))
+def test_events_are_handed_on_as_they_arrive_however_the_stream_is_cut(lines, newline, size):
+    heard = []
+    early = EarlyEvents(heard.append)
+    for count, line in enumerate(lines, 1):
+        event = b"event: message" + newline + b"data: " + line + newline * 2
+        for start in range(0, len(event), size):
+            early.feed(event[start : start + size])
+        assert heard == lines[:count]
 
 
 def reply(message, result):

@@ -3,6 +3,7 @@ import io
 import json
 import struct
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +11,7 @@ from PIL import Image
 
 from devicegate.limits import MIB
 from devicegate.refusal import Refusal
-from devicegate_broker.workers.screenshots import screenshot_result
+from devicegate_broker.workers import screenshots
 from tests.support.phones import noise_png
 
 
@@ -31,6 +32,10 @@ def window(width):
         return width
 
     return window_width
+
+
+async def screenshot_result(text, *more):
+    return await screenshots.screenshot_result(msgspec.Raw(json.dumps(text).encode()), *more)
 
 
 async def shot(data, max_width=None, window_width=None):

@@ -23,7 +23,13 @@ def issuer():
 
 @pytest.fixture(scope="package")
 def gateway(phones, issuer):
-    keys = [key_record("ann"), key_record("suite", "suite", ("appium:use", "appium:admin"))]
+    admin = ("appium:use", "appium:admin")
+    keys = [
+        key_record("ann"),
+        key_record("suite", "suite", admin),
+        key_record("member", "suite"),
+        key_record("outsider", scopes=admin),
+    ]
     with fixture_worker() as worker:
         settings = {
             "auth": {"apiKeys": keys, "rateLimit": "100000/60000"},

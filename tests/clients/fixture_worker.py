@@ -1,5 +1,6 @@
 """An MCP server with the tools and resources that the conformance suite asks for by name."""
 
+import asyncio
 import threading
 from contextlib import contextmanager
 
@@ -26,8 +27,17 @@ CONTENT = {
     "test_error_handling": [TEXT],
     "test_tool_with_progress": [TEXT],
     "json_schema_2020_12_tool": [TEXT],
+    "test_mirrored": [TEXT],
 }
+TEMPLATE = "test://template/{id}/data"
 SCHEMAS = {
+    "test_mirrored": {
+        "type": "object",
+        "properties": {
+            "region": {"type": "string", "x-mcp-header": "Region"},
+            "limits": {"type": "object", "properties": {"count": {"type": "integer", "x-mcp-header": "Count"}}},
+        },
+    },
     "json_schema_2020_12_tool": {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "type": "object",
@@ -38,7 +48,7 @@ SCHEMAS = {
         "then": {"required": ["name"]},
         "else": {"required": ["name"]},
         "additionalProperties": False,
-    }
+    },
 }
 
 
@@ -49,6 +59,9 @@ async def _list_tools(context, params):
 
 
 async def _call_tool(context, params):
+    for done in (0, 50, 100) if params.name == "test_tool_with_progress" else ():
+        await context.session.report_progress(done, 100, f"{done}% of /home/worker/build.apk")
+        await asyncio.sleep(0.05)
     failed = params.name == "test_error_handling"
     return types.CallToolResult.model_validate({"content": CONTENT[params.name], "isError": failed})
 
@@ -57,8 +70,15 @@ async def _list_resources(context, params):
     return types.ListResourcesResult(resources=[types.Resource(uri=u, name=u, description=u) for u in RESOURCES])
 
 
+async def _list_templates(context, params):
+    return types.ListResourceTemplatesResult(
+        resource_templates=[types.ResourceTemplate(uri_template=TEMPLATE, name="data")]
+    )
+
+
 async def _read_resource(context, params):
-    return types.ReadResourceResult.model_validate({"contents": [{"uri": params.uri, **RESOURCES[params.uri]}]})
+    content = RESOURCES.get(params.uri, {"text": f"Data of {params.uri}"})
+    return types.ReadResourceResult.model_validate({"contents": [{"uri": params.uri, **content}]})
 
 
 @contextmanager
@@ -68,6 +88,7 @@ def fixture_worker():
         on_list_tools=_list_tools,
         on_call_tool=_call_tool,
         on_list_resources=_list_resources,
+        on_list_resource_templates=_list_templates,
         on_read_resource=_read_resource,
     ).streamable_http_app()
     port = free_port()

@@ -2,6 +2,7 @@
 
 import json
 
+from devicegate.broker.v1.broker_pb2 import Progress
 from devicegate.refusal import Refusal
 from devicegate_broker.assistant import definition as assistant
 from devicegate_broker.tools import devices, sessions
@@ -45,10 +46,11 @@ async def run(data):
     following.notifier.set(sent.append)
     try:
         message = jsonrpc.parse_message(value := jsonrpc.parse_body(body))
-        followed = following.follow(message, headers, revisions.is_modern(message, headers))
-        followed.address.encode()
-        if followed.progress:
-            followed.progress("waiting")
+        modern = revisions.is_modern(message, headers)
+        if type(message.params.get("name")) is str and (followed := following.follow(message, headers, modern)):
+            followed.address.encode()
+            if followed.progress:
+                followed.progress(Progress(message="waiting"))
         sent.append(jsonrpc.result_body(message.id, b"{}", b'"a":1'))
         if converter := _CONVERTERS.get(str(message.params.get("name"))):
             arguments = converter(convert.as_object(message.params.get("arguments")))

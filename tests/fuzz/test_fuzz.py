@@ -4,9 +4,11 @@ import importlib
 import json
 import random
 
+import msgspec
 import pytest
 
-from devicegate_broker.workers.appium_mcp.replies import Reply
+from devicegate.refusal import Refusal
+from devicegate_broker.workers.appium_mcp.replies import Reply, read_reply
 from devicegate_broker.workers.connection import Response
 from devicegate_broker.workers.interface import FateUnknown
 from devicegate_broker.workers.screenshots import screenshot_result
@@ -32,21 +34,25 @@ async def test_a_reply_nested_too_deep_has_an_unknown_fate(parser):
         await parser(b'{"id":1,"result":%b,"value":%b}' % (DEEP, DEEP))
 
 
+def passed_on(body):
+    whole = worker_replies.mcp_client._result(Response(200, {}, body), 1, msgspec.Raw)
+    return json.loads(read_reply(whole).for_caller(whole, "other", "w").decode())
+
+
 def test_invalid_utf8_in_a_tool_result_is_replaced():
     body = b'{"id":1,"result":{"content":[{"type":"text","text":"\xc3\xa9\x99"}]}}'
-    result = Reply(worker_replies.mcp_client._result(Response(200, {}, body), 1)).for_caller("other", "w")
-    assert json.loads(result.decode())["content"][0]["text"] == "é\ufffd"
+    assert passed_on(body)["content"][0]["text"] == "é\ufffd"
 
 
 async def test_invalid_utf8_in_a_webdriver_value_is_replaced():
     assert json.loads(bytes(await worker_replies.webdriver(b'{"value":["a\x8c"]}'))) == ["a\ufffd"]
 
 
-async def test_a_control_character_in_a_screenshot_does_not_break_the_result():
-    result = await screenshot_result(worker_replies.PNG.decode() + "\0", None, None)
-    assert json.loads(result)["content"][1]["type"] == "image"
+async def test_a_control_character_in_a_screenshot_is_refused():
+    with pytest.raises(Refusal, match="not a readable image"):
+        await screenshot_result(worker_replies.as_json(worker_replies.PNG.decode() + "\0"), None, None)
 
 
 def test_half_an_emoji_does_not_lose_a_tool_result():
     body = b'{"id":1,"result":{"content":[{"type":"text","text":"a\\ud83d b"}]}}'
-    assert Reply(worker_replies.mcp_client._result(Response(200, {}, body), 1)).text == "a? b"
+    assert worker_replies.mcp_client._result(Response(200, {}, body), 1, Reply).text == "a? b"

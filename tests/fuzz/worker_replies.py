@@ -7,6 +7,7 @@ import base64
 import io
 import json
 from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 
 import msgspec
@@ -16,10 +17,11 @@ from devicegate.refusal import Refusal
 from devicegate.settings import Worker
 from devicegate_broker.workers.appium.client import Client
 from devicegate_broker.workers.appium_mcp.client import McpClient
-from devicegate_broker.workers.appium_mcp.replies import Reply
+from devicegate_broker.workers.appium_mcp.events import EarlyEvents
+from devicegate_broker.workers.appium_mcp.replies import read_reply
 from devicegate_broker.workers.connection import Connection, Response, TooLarge
 from devicegate_broker.workers.messages import MAX_MESSAGE_CHARS, public_message
-from devicegate_broker.workers.screenshots import base64_text, screenshot_result
+from devicegate_broker.workers.screenshots import screenshot_result
 
 _WORKER = Worker(name="w", kind="appium", url="http://user:secret@rack.invalid:4723")
 _webdriver, mcp_client = Client(_WORKER), McpClient(_WORKER)
@@ -49,7 +51,7 @@ async def webdriver(data, status=200):
     bytes(value).decode()
     with suppress(Refusal):
         _webdriver.decode(value, dict[str, object])
-    await _screenshot(base64_text(value))
+    await _screenshot(value)
     return value
 
 
@@ -59,13 +61,16 @@ async def webdriver_error(data):
 
 async def mcp(data):
     kind = b"application/json" if data.startswith(b"{") else b"text/event-stream"
-    result = mcp_client._result(Response(200, {b"content-type": kind}, data), 1)
+    early = EarlyEvents(partial(mcp_client._report, lambda progress: progress.message.encode()))
+    early.feed(data[: len(data) // 2])
+    early.feed(data[len(data) // 2 :])
+    result = mcp_client._result(Response(200, {b"content-type": kind}, data), 1, msgspec.Raw)
     try:
-        reply = Reply(result)
+        reply = read_reply(result)
     except msgspec.DecodeError:
         return
     for tool in ("appium_ai", "appium_screen_recording", "other"):
-        _check_json(reply.for_caller(tool, "w"))
+        _check_json(reply.for_caller(result, tool, "w"))
     await _screenshot(reply.image)
 
 
@@ -75,12 +80,17 @@ async def message(data):
 
 
 async def picture(data):
-    await _screenshot(base64.b64encode(data).decode(), 2)
+    await _screenshot(as_json(base64.b64encode(data).decode()), 2)
 
 
-async def _screenshot(text, max_width=None):
-    if text:
-        _check_json(await screenshot_result(text, max_width, None))
+def as_json(text):
+    return msgspec.Raw(msgspec.json.encode(text))
+
+
+async def _screenshot(image, max_width=None):
+    with suppress(Refusal):
+        if image:
+            _check_json(await screenshot_result(image, max_width, None))
 
 
 def _drawn(kind):
@@ -106,6 +116,7 @@ _EXAMPLES = {
         _RESULT,
         b"event: message\r\ndata: %b\r\n\r\n" % _RESULT,
         b'{"id":1,"result":{"content":[{"type":"text","text":"Screen recording saved to: /a/b"}]}}',
+        b'data: {"method":"notifications/progress","params":{"progress":1,"total":2,"message":"%b"}}\n\n' % _ERROR,
         b'{"id":1,"error":{"code":-32602,"message":"%b"}}' % _ERROR,
     ],
     message: [_ERROR],

@@ -3,17 +3,20 @@
 import asyncio
 import itertools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import grpc
 from google.protobuf.message import Message
 
-from devicegate.rpc import progress
 from devicegate.rpc.outbox import Outbox
 
 _BEAT_SECONDS = 0.5
 # Counted in beats and not on the clock, so that our own pause is not blamed on the replica.
 _SUSPECT_BEATS = 3
+
+# Told of the progress of the call that is made in this context.
+progress_listener: ContextVar[Callable[[Any], None] | None] = ContextVar("progress_listener", default=None)
 
 
 class Unsent(Exception):
@@ -43,7 +46,7 @@ class Lane:
         self._retired = False
         self._listed = True
         self.waiting: dict[int, asyncio.Future[Any]] = {}
-        self._listeners: dict[int, Callable[[str], None]] = {}
+        self._listeners: dict[int, Callable[[Any], None]] = {}
         self.ready = False
         self.problem = ""
 
@@ -51,7 +54,7 @@ class Lane:
         call_id = next(self._ids)
         future = self.waiting[call_id] = asyncio.get_running_loop().create_future()
         self._outbox.put(call_id, request, size)
-        if listener := progress.listener.get():
+        if listener := progress_listener.get():
             self._listeners[call_id] = listener
             future.add_done_callback(lambda _: self._listeners.pop(call_id))
         try:
@@ -101,9 +104,9 @@ class Lane:
     async def _read(self, stream: Any) -> None:
         while (batch := await stream.read()) is not grpc.aio.EOF:
             self._silent_beats = 0
-            for call_id, message in getattr(batch, "progress", {}).items() if self._listeners else ():
-                if listener := self._listeners.get(call_id):
-                    listener(message)
+            for progress in getattr(batch, "progress", ()) if self._listeners else ():
+                if listener := self._listeners.get(progress.id):
+                    listener(progress)
             for call_id, item in zip(batch.ids, batch.items, strict=True):
                 future = self.waiting.pop(call_id, None)
                 if future is not None and not future.done():

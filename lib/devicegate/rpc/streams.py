@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _CROSSING_SECONDS = 5
 # Above what an edge lets in. Past it the stream is not read, and gRPC's flow control holds the client back.
 _MAX_UNANSWERED = 32_000
+_MAX_UNSENT_PROGRESS = 5000
 _current: ContextVar[tuple[Outbox, dict[int, Callable[[], object]], int] | None] = ContextVar(
     "streamed_call", default=None
 )
@@ -37,11 +38,18 @@ def if_never_received(undo: Callable[[], object]) -> None:
         asyncio.get_running_loop().call_later(_CROSSING_SECONDS, undos.pop, call_id, None)
 
 
-def send_progress(message: str) -> None:
-    if call := _current.get():
-        outbox, _, call_id = call
-        outbox.fields.setdefault("progress", {})[call_id] = message
-        outbox.nudge()
+def progress_sender() -> Callable[..., None]:
+    """Takes the fields of a `Progress` for the current call. It works from any context, and drops a flood."""
+    call = _current.get()
+
+    def send(**fields: object) -> None:
+        if call:
+            outbox, _, call_id = call
+            if len(unsent := outbox.fields.setdefault("progress", [])) < _MAX_UNSENT_PROGRESS:
+                unsent.append({"id": call_id, **fields})
+            outbox.nudge()
+
+    return send
 
 
 class StreamServer(Generic[Request, Response]):

@@ -49,7 +49,7 @@ class Broker:
         if owner.tenant not in self._farm.fleet.settings.tenants:
             raise Refusal("unavailable", "The Broker does not know your tenant yet. Try again in a few seconds.")
         if request.kind == CALL_KIND_RESOURCE:
-            return await self._forwarder.read_resource(owner.tenant, name)
+            return await self._forwarder.read_resource(caller, name)
         arguments = _decode_arguments(request.arguments_json)
         if request.kind == CALL_KIND_MANAGEMENT:
             return msgspec.json.encode(await self._management.run(caller, name, arguments))

@@ -1,6 +1,5 @@
 """The Broker over gRPC: checks that the edge is calling, and turns refusals into responses."""
 
-import asyncio
 import hmac
 import logging
 from collections.abc import Awaitable, Callable
@@ -14,9 +13,9 @@ from devicegate.limits import MAX_RESULT_BYTES, MIB
 from devicegate.logs import Audit, request_id
 from devicegate.metrics import FAILURES
 from devicegate.refusal import Refusal
-from devicegate.rpc import progress
 from devicegate.rpc.security import bearer
-from devicegate.rpc.streams import StreamServer, send_progress
+from devicegate.rpc.streams import StreamServer, progress_sender
+from devicegate_broker import progress
 from devicegate_broker.broker import Broker
 from devicegate_broker.metrics import Stopwatch, waited
 
@@ -24,7 +23,6 @@ log = logging.getLogger(__name__)
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
-_FIRST_PROGRESS_SECONDS, _PROGRESS_SECONDS = 0.5, 2
 # These are decisions of ours, and go into the audit trail. The other refusals are failures.
 _DENIALS = {"not_session_owner", "policy_denied", "insufficient_scope"}
 
@@ -53,7 +51,8 @@ class BrokerRpc(BrokerServiceServicer):
     async def _call(self, request: pb.CallRequest) -> tuple[pb.CallResponse, int]:
         request_id.set(request.request_id)
         waited.set(waiting := Stopwatch())
-        reporting = _report_progress() if request.wants_progress else None
+        if reporter := progress.Reporter(progress_sender()) if request.wants_progress else None:
+            progress.current.set(reporter)
         try:
             result = await self._broker.call(request)
             if len(result) > MAX_RESULT_BYTES:
@@ -61,31 +60,18 @@ class BrokerRpc(BrokerServiceServicer):
         except Exception as error:
             refusal = Refusal.of(error)
             if refusal.code in _DENIALS:
-                self._audit.record(request.request_id, request.caller, request.name, refusal.code)
+                # A URI is the caller's own text, so it stays out.
+                action = "mcp/resources/read" if request.kind == pb.CALL_KIND_RESOURCE else request.name
+                self._audit.record(request.request_id, request.caller, action, refusal.code)
             elif refusal.code in FAILURES:
                 # The message stays out, because a worker's may quote what the caller typed.
                 log.info("A call of the tenant %s failed with %s.", request.caller.tenant, refusal.code)
             return pb.CallResponse(refusal=refusal.to_proto(), waited_seconds=waiting.seconds()), 0
         finally:
-            if reporting:
-                reporting.cancel()
+            if reporter:
+                reporter.close()
         return pb.CallResponse(result_json=result, waited_seconds=waiting.seconds()), len(result)
 
     async def _require_edge(self, context: Context) -> None:
         if not hmac.compare_digest(bearer(context).encode(), self._edge_token):
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "Only the edge may call the Broker.")
-
-
-def _report_progress() -> asyncio.Task[None]:
-    """A call that is over quickly, or that never waits, sends none."""
-    waiting_for: list[str] = []
-    progress.status.set(waiting_for)
-
-    async def report() -> None:
-        await asyncio.sleep(_FIRST_PROGRESS_SECONDS)
-        while True:
-            for message in waiting_for:
-                send_progress(message)
-            await asyncio.sleep(_PROGRESS_SECONDS)
-
-    return asyncio.create_task(report())

@@ -1,6 +1,7 @@
 """Server-sent events."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from devicegate.refusal import Refusal
 from devicegate_edge import origins
 
 KEEP_ALIVE = b":\n\n"
+_MAX_UNSENT = 8
 
 
 def event(data: bytes, name: bytes = b"message") -> bytes:
@@ -28,23 +30,26 @@ async def open_stream(request: web.BaseRequest, request_id: str) -> web.StreamRe
 
 
 class Ahead:
-    """Sends one call's notifications ahead of its answer. One that comes while the last is on its way is dropped."""
+    """Sends one call's notifications ahead of its answer. A slow reader loses the oldest."""
 
     def __init__(self, send: Callable[[bytes], Awaitable[object]]) -> None:
         self._send = send
+        self._unsent: deque[bytes] = deque(maxlen=_MAX_UNSENT)
         self._sending: asyncio.Task[None] | None = None
 
     def notify(self, message: bytes) -> None:
+        self._unsent.append(message)
         if self._sending is None or self._sending.done():
-            self._sending = asyncio.create_task(self._try(message))
+            self._sending = asyncio.create_task(self._drain())
 
     async def settle(self) -> None:
         if self._sending:
             await self._sending
 
-    async def _try(self, message: bytes) -> None:
+    async def _drain(self) -> None:
         with suppress(Refusal):
-            await self._send(message)
+            while self._unsent:
+                await self._send(self._unsent.popleft())
 
 
 class LateStream:

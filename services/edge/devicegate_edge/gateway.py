@@ -17,8 +17,8 @@ from devicegate.common.v1.common_pb2 import Identity
 from devicegate.limits import KIB, MAX_CREDENTIAL_CHARS, MAX_REQUEST_BYTES, MAX_RESULT_BYTES, MIB
 from devicegate.logs import Audit
 from devicegate.refusal import Refusal, did_you_mean, quoted
-from devicegate.rpc import progress
 from devicegate.rpc.authz import Denied, InternalAuthz
+from devicegate.rpc.lane import progress_listener
 from devicegate.rpc.security import strip_bearer
 from devicegate.settings import Settings
 from devicegate_edge import auth_tools
@@ -162,7 +162,7 @@ class Gateway:
         request = CallRequest(caller=who, name=name, arguments_json=encoded, request_id=request_id)
         if following:
             request.address, request.wants_progress = following.address, following.progress is not None
-            progress.listener.set(following.progress)
+            progress_listener.set(following.progress)
         return await self._call_broker(request, len(encoded), tool.bulky, call)
 
     async def read_resource(self, uri: str, credential: str, request_id: str) -> bytes:

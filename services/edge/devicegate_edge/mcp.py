@@ -1,13 +1,15 @@
 """MCP's methods. The edge keeps no session, so every request stands alone and any replica can answer it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from devicegate import __version__
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.refusal import Refusal, quoted
 from devicegate_edge import revisions
-from devicegate_edge.following import WAITING_TOOLS, call_address, follow
+from devicegate_edge.convert import as_object
+from devicegate_edge.following import call_address, follow
 from devicegate_edge.gateway import Gateway, Unauthorized
 from devicegate_edge.jsonrpc import (
     INVALID_PARAMS,
@@ -53,11 +55,7 @@ class Mcp:
         """Raises `Unauthorized`, and a `Refusal` when the credential could not be checked."""
         try:
             try:
-                message = parse_message(value)
-                modern = revisions.is_modern(message, headers)
-                field = revisions.NAMED_BY.get(message.method)
-                if field and type(message.params.get(field)) is not str:
-                    raise RpcError(INVALID_PARAMS, f"{message.method} needs params.{field} as a string.")
+                message, modern = self._read(value, headers)
             except RpcError:
                 await self.admit(credential, "mcp/invalid", request_id)
                 raise
@@ -88,11 +86,26 @@ class Mcp:
             return None
         return await self._gateway.identify(credential, action, request_id)
 
+    def _read(self, value: Any, headers: Mapping[str, str]) -> tuple[Message, bool]:
+        message = parse_message(value)
+        modern, params = revisions.is_modern(message, headers), message.params
+        field = revisions.NAMED_BY.get(message.method)
+        if field and type(params.get(field)) is not str:
+            raise RpcError(INVALID_PARAMS, f"{message.method} needs params.{field} as a string.")
+        tool = self._gateway.toolbox.tools.get(params["name"]) if modern and message.method == "tools/call" else None
+        if tool and tool.mirrored:
+            # Converted first, so that no spelling gets past a proxy. What cannot be is refused with the call.
+            with suppress(Refusal):
+                given = as_object(params.get("arguments"))
+                given.pop(self._gateway.settings.auth.credential_arg, None)
+                revisions.require_mirrored(tool.mirrored, tool.convert(given), headers)
+        return message, modern
+
     async def _call_tool(
         self, message: Message, headers: Mapping[str, str], modern: bool, credential: str, request_id: str
     ) -> bytes:
         params = message.params
-        following = follow(message, headers, modern) if params["name"] in WAITING_TOOLS else None
+        following = follow(message, headers, modern)
         try:
             return await self._gateway.call_tool(
                 params["name"], params.get("arguments"), credential, request_id, following
@@ -121,9 +134,9 @@ class Mcp:
             case "tools/list":
                 return toolbox.listing(who)
             case "resources/list":
-                return b'{"resources":%b}' % (toolbox.catalog.resources_json if who else b"[]")
+                return toolbox.resources(who)
             case "resources/templates/list":
-                return b'{"resourceTemplates":[]}'
+                return toolbox.templates(who)
             case "initialize":
                 asked = message.params.get("protocolVersion")
                 version = asked if asked in revisions.WITH_HANDSHAKE else revisions.WITH_HANDSHAKE[0]

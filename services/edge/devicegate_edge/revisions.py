@@ -1,10 +1,11 @@
 """The MCP revisions that the edge speaks, and what the one without a handshake asks of each request."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from devicegate.refusal import quoted
-from devicegate_edge.jsonrpc import INVALID_PARAMS, Message, RpcError
+from devicegate_edge.jsonrpc import INVALID_PARAMS, Message, RpcError, encode
 
 MODERN = "2026-07-28"
 WITH_HANDSHAKE = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -42,18 +43,41 @@ def is_modern(message: Message, headers: Mapping[str, str]) -> bool:
         raise _mismatch("Mcp-Method")
     name = headers.get("Mcp-Name")
     field = NAMED_BY.get(message.method)
-    if field and (modern if name is None else _decoded(name.strip()) != message.params.get(field)):
+    if field and (modern if name is None else _decoded("Mcp-Name", name) != message.params.get(field)):
         raise _mismatch("Mcp-Name")
     return modern
 
 
-def _decoded(value: str) -> str:
+def mirrored_arguments(schema: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """The header that a worker's schema names for an argument, and the way to that argument."""
+    if not isinstance(schema, dict):
+        return
+    if path and isinstance(name := schema.get("x-mcp-header"), str):
+        yield f"Mcp-Param-{name}", path
+    if isinstance(properties := schema.get("properties"), dict):
+        for name, inner in properties.items():
+            yield from mirrored_arguments(inner, (*path, name))
+
+
+def require_mirrored(mirrored: Mapping[str, tuple[str, ...]], arguments: Any, headers: Mapping[str, str]) -> None:
+    for header, path in mirrored.items():
+        value = arguments
+        for name in path:
+            value = value.get(name) if type(value) is dict else None
+        expected = value if value is None or type(value) is str else encode(value).decode()
+        given = headers.get(header)
+        if (given and _decoded(header, given)) != expected:
+            raise _mismatch(header)
+
+
+def _decoded(header: str, value: str) -> str:
+    value = value.strip()
     if not (value.startswith("=?base64?") and value.endswith("?=")):
         return value
     try:
         return base64.b64decode(value[9:-2], validate=True).decode()
     except ValueError:
-        raise _mismatch("Mcp-Name") from None
+        raise _mismatch(header) from None
 
 
 def _mismatch(header: str) -> RpcError:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from devicegate.access import ScopeRules
+from devicegate.access import APPIUM_ADMIN, ScopeRules
 from devicegate.authz.v1.authz_pb2 import CheckRequest, Scopes
 from devicegate.broker.v1 import broker_pb2
 from devicegate.cache import Cache
@@ -16,6 +16,7 @@ from devicegate.settings import Auth
 from devicegate_edge import auth_tools
 from devicegate_edge.convert import compile_arguments
 from devicegate_edge.jsonrpc import encode
+from devicegate_edge.revisions import mirrored_arguments
 
 _ACTION_ARGUMENTS = ("action", "operation")
 
@@ -35,6 +36,7 @@ class Tool:
         self.action_argument = next((name for name in _ACTION_ARGUMENTS if name in properties), "")
         self.actions: list[str] = properties[self.action_argument].get("enum", []) if self.action_argument else []
         self._default_action = properties[self.action_argument].get("default") if self.action_argument else None
+        self.mirrored = dict(mirrored_arguments(schema))
         self._described = described
         self._rules = rules
         self._checks = {action: self._new_check(action) for action in ("", *self.actions)}
@@ -74,6 +76,8 @@ class Toolbox:
         self._credential_in_arguments = credential_in_arguments
         self.rules = rules = ScopeRules(auth)
         self.tools = {each.name: Tool(each, auth, rules) for each in (*catalog.tools, *auth_tools.DESCRIBED)}
+        self._resources = msgspec.json.decode(catalog.resources_json or b"[]")
+        self._templates = msgspec.json.decode(catalog.templates_json or b"[]")
         self._listings: Cache[tuple[object, ...], bytes] = Cache(512)
 
     def listing(self, who: Identity | None) -> bytes:
@@ -84,6 +88,14 @@ class Toolbox:
             listed = encode({"tools": [self._as_listed(*each) for each in self.visible(who)]})
             self._listings.put(key, listed, float("inf"))
         return listed
+
+    def resources(self, who: Identity | None) -> bytes:
+        return encode({"resources": self._of_tenant(who, self._resources, "uri") if who else []})
+
+    def templates(self, who: Identity | None) -> bytes:
+        allowed = who and not self.rules.missing(who, [APPIUM_ADMIN])
+        listed = self._of_tenant(who, self._templates, "uriTemplate") if who and allowed else []
+        return encode({"resourceTemplates": listed})
 
     def visible(self, who: Identity | None) -> Iterator[tuple[Tool, list[str]]]:
         """Each with the actions that the caller may use."""
@@ -112,6 +124,10 @@ class Toolbox:
 
     def _hidden(self, who: Identity) -> tuple[str, ...]:
         return tuple(self.catalog.hidden[who.tenant].names) if who.tenant in self.catalog.hidden else ()
+
+    def _of_tenant(self, who: Identity, entries: list[dict[str, Any]], named_by: str) -> list[dict[str, Any]]:
+        hidden = set(self._hidden(who))
+        return [entry for entry in entries if entry[named_by] not in hidden]
 
     def _as_listed(self, tool: Tool, actions: list[str]) -> dict[str, Any]:
         definition = copy.deepcopy(tool.definition)

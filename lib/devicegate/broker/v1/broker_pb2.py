@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from devicegate.common.v1 import common_pb2 as devicegate_dot_common_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!devicegate/broker/v1/broker.proto\x12\x14\x64\x65vicegate.broker.v1\x1a!devicegate/common/v1/common.proto\"*\n\x11GetCatalogRequest\x12\x15\n\rknown_version\x18\x01 \x01(\t\"\x8e\x02\n\x12GetCatalogResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12)\n\x05tools\x18\x02 \x03(\x0b\x32\x1a.devicegate.broker.v1.Tool\x12\x16\n\x0eresources_json\x18\x03 \x01(\x0c\x12\x44\n\x06hidden\x18\x04 \x03(\x0b\x32\x34.devicegate.broker.v1.GetCatalogResponse.HiddenEntry\x12\x12\n\nincomplete\x18\x05 \x01(\x08\x1aJ\n\x0bHiddenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.devicegate.broker.v1.Names:\x02\x38\x01\"\x16\n\x05Names\x12\r\n\x05names\x18\x01 \x03(\t\"\xa5\x02\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\x0f\x64\x65\x66inition_json\x18\x02 \x01(\x0c\x12\x33\n\x0e\x64\x65\x66\x61ult_scopes\x18\x03 \x01(\x0b\x32\x1b.devicegate.broker.v1.Names\x12G\n\x0frequired_scopes\x18\x04 \x03(\x0b\x32..devicegate.broker.v1.Tool.RequiredScopesEntry\x12\r\n\x05\x62ulky\x18\x05 \x01(\x08\x12\x15\n\rmay_be_public\x18\x06 \x01(\x08\x1aR\n\x13RequiredScopesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.devicegate.broker.v1.Names:\x02\x38\x01\"\xe3\x01\n\x0b\x43\x61llRequest\x12.\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1e.devicegate.common.v1.Identity\x12,\n\x04kind\x18\x02 \x01(\x0e\x32\x1e.devicegate.broker.v1.CallKind\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\x0c\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12\x13\n\x0btraceparent\x18\x06 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x07 \x01(\t\x12\x16\n\x0ewants_progress\x18\x08 \x01(\x08\"z\n\x0c\x43\x61llResponse\x12\x30\n\x07refusal\x18\x01 \x01(\x0b\x32\x1d.devicegate.common.v1.RefusalH\x00\x12\x15\n\x0bresult_json\x18\x02 \x01(\x0cH\x00\x12\x16\n\x0ewaited_seconds\x18\x03 \x01(\x02\x42\t\n\x07outcome\"v\n\x11\x43\x61llStreamRequest\x12\x0b\n\x03ids\x18\x01 \x03(\x04\x12\x30\n\x05items\x18\x02 \x03(\x0b\x32!.devicegate.broker.v1.CallRequest\x12\x11\n\tcancelled\x18\x03 \x03(\x04\x12\x0f\n\x07leaving\x18\x04 \x01(\x08\"\xe1\x01\n\x12\x43\x61llStreamResponse\x12\x0b\n\x03ids\x18\x01 \x03(\x04\x12\x31\n\x05items\x18\x02 \x03(\x0b\x32\".devicegate.broker.v1.CallResponse\x12\x10\n\x08\x64raining\x18\x03 \x01(\x08\x12H\n\x08progress\x18\x04 \x03(\x0b\x32\x36.devicegate.broker.v1.CallStreamResponse.ProgressEntry\x1a/\n\rProgressEntry\x12\x0b\n\x03key\x18\x01 \x01(\x04\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*l\n\x08\x43\x61llKind\x12\x19\n\x15\x43\x41LL_KIND_UNSPECIFIED\x10\x00\x12\x16\n\x12\x43\x41LL_KIND_RESOURCE\x10\x01\x12\x18\n\x14\x43\x41LL_KIND_MANAGEMENT\x10\x02\x12\x13\n\x0f\x43\x41LL_KIND_RELAY\x10\x03\x32\xa4\x02\n\rBrokerService\x12_\n\nGetCatalog\x12\'.devicegate.broker.v1.GetCatalogRequest\x1a(.devicegate.broker.v1.GetCatalogResponse\x12M\n\x04\x43\x61ll\x12!.devicegate.broker.v1.CallRequest\x1a\".devicegate.broker.v1.CallResponse\x12\x63\n\nCallStream\x12\'.devicegate.broker.v1.CallStreamRequest\x1a(.devicegate.broker.v1.CallStreamResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!devicegate/broker/v1/broker.proto\x12\x14\x64\x65vicegate.broker.v1\x1a!devicegate/common/v1/common.proto\"*\n\x11GetCatalogRequest\x12\x15\n\rknown_version\x18\x01 \x01(\t\"\xa6\x02\n\x12GetCatalogResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12)\n\x05tools\x18\x02 \x03(\x0b\x32\x1a.devicegate.broker.v1.Tool\x12\x16\n\x0eresources_json\x18\x03 \x01(\x0c\x12\x44\n\x06hidden\x18\x04 \x03(\x0b\x32\x34.devicegate.broker.v1.GetCatalogResponse.HiddenEntry\x12\x12\n\nincomplete\x18\x05 \x01(\x08\x12\x16\n\x0etemplates_json\x18\x06 \x01(\x0c\x1aJ\n\x0bHiddenEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.devicegate.broker.v1.Names:\x02\x38\x01\"\x16\n\x05Names\x12\r\n\x05names\x18\x01 \x03(\t\"\xa5\x02\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\x0f\x64\x65\x66inition_json\x18\x02 \x01(\x0c\x12\x33\n\x0e\x64\x65\x66\x61ult_scopes\x18\x03 \x01(\x0b\x32\x1b.devicegate.broker.v1.Names\x12G\n\x0frequired_scopes\x18\x04 \x03(\x0b\x32..devicegate.broker.v1.Tool.RequiredScopesEntry\x12\r\n\x05\x62ulky\x18\x05 \x01(\x08\x12\x15\n\rmay_be_public\x18\x06 \x01(\x08\x1aR\n\x13RequiredScopesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.devicegate.broker.v1.Names:\x02\x38\x01\"\xe3\x01\n\x0b\x43\x61llRequest\x12.\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x1e.devicegate.common.v1.Identity\x12,\n\x04kind\x18\x02 \x01(\x0e\x32\x1e.devicegate.broker.v1.CallKind\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x04 \x01(\x0c\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12\x13\n\x0btraceparent\x18\x06 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x07 \x01(\t\x12\x16\n\x0ewants_progress\x18\x08 \x01(\x08\"z\n\x0c\x43\x61llResponse\x12\x30\n\x07refusal\x18\x01 \x01(\x0b\x32\x1d.devicegate.common.v1.RefusalH\x00\x12\x15\n\x0bresult_json\x18\x02 \x01(\x0cH\x00\x12\x16\n\x0ewaited_seconds\x18\x03 \x01(\x02\x42\t\n\x07outcome\"v\n\x11\x43\x61llStreamRequest\x12\x0b\n\x03ids\x18\x01 \x03(\x04\x12\x30\n\x05items\x18\x02 \x03(\x0b\x32!.devicegate.broker.v1.CallRequest\x12\x11\n\tcancelled\x18\x03 \x03(\x04\x12\x0f\n\x07leaving\x18\x04 \x01(\x08\"\x98\x01\n\x12\x43\x61llStreamResponse\x12\x0b\n\x03ids\x18\x01 \x03(\x04\x12\x31\n\x05items\x18\x02 \x03(\x0b\x32\".devicegate.broker.v1.CallResponse\x12\x10\n\x08\x64raining\x18\x03 \x01(\x08\x12\x30\n\x08progress\x18\x04 \x03(\x0b\x32\x1e.devicegate.broker.v1.Progress\"a\n\x08Progress\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x11\n\x04\x64one\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05total\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\x07\n\x05_doneB\x08\n\x06_total*l\n\x08\x43\x61llKind\x12\x19\n\x15\x43\x41LL_KIND_UNSPECIFIED\x10\x00\x12\x16\n\x12\x43\x41LL_KIND_RESOURCE\x10\x01\x12\x18\n\x14\x43\x41LL_KIND_MANAGEMENT\x10\x02\x12\x13\n\x0f\x43\x41LL_KIND_RELAY\x10\x03\x32\xa4\x02\n\rBrokerService\x12_\n\nGetCatalog\x12\'.devicegate.broker.v1.GetCatalogRequest\x1a(.devicegate.broker.v1.GetCatalogResponse\x12M\n\x04\x43\x61ll\x12!.devicegate.broker.v1.CallRequest\x1a\".devicegate.broker.v1.CallResponse\x12\x63\n\nCallStream\x12\'.devicegate.broker.v1.CallStreamRequest\x1a(.devicegate.broker.v1.CallStreamResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,32 +36,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETCATALOGRESPONSE_HIDDENENTRY']._serialized_options = b'8\001'
   _globals['_TOOL_REQUIREDSCOPESENTRY']._loaded_options = None
   _globals['_TOOL_REQUIREDSCOPESENTRY']._serialized_options = b'8\001'
-  _globals['_CALLSTREAMRESPONSE_PROGRESSENTRY']._loaded_options = None
-  _globals['_CALLSTREAMRESPONSE_PROGRESSENTRY']._serialized_options = b'8\001'
-  _globals['_CALLKIND']._serialized_start=1433
-  _globals['_CALLKIND']._serialized_end=1541
+  _globals['_CALLKIND']._serialized_start=1483
+  _globals['_CALLKIND']._serialized_end=1591
   _globals['_GETCATALOGREQUEST']._serialized_start=94
   _globals['_GETCATALOGREQUEST']._serialized_end=136
   _globals['_GETCATALOGRESPONSE']._serialized_start=139
-  _globals['_GETCATALOGRESPONSE']._serialized_end=409
-  _globals['_GETCATALOGRESPONSE_HIDDENENTRY']._serialized_start=335
-  _globals['_GETCATALOGRESPONSE_HIDDENENTRY']._serialized_end=409
-  _globals['_NAMES']._serialized_start=411
-  _globals['_NAMES']._serialized_end=433
-  _globals['_TOOL']._serialized_start=436
-  _globals['_TOOL']._serialized_end=729
-  _globals['_TOOL_REQUIREDSCOPESENTRY']._serialized_start=647
-  _globals['_TOOL_REQUIREDSCOPESENTRY']._serialized_end=729
-  _globals['_CALLREQUEST']._serialized_start=732
-  _globals['_CALLREQUEST']._serialized_end=959
-  _globals['_CALLRESPONSE']._serialized_start=961
-  _globals['_CALLRESPONSE']._serialized_end=1083
-  _globals['_CALLSTREAMREQUEST']._serialized_start=1085
-  _globals['_CALLSTREAMREQUEST']._serialized_end=1203
-  _globals['_CALLSTREAMRESPONSE']._serialized_start=1206
-  _globals['_CALLSTREAMRESPONSE']._serialized_end=1431
-  _globals['_CALLSTREAMRESPONSE_PROGRESSENTRY']._serialized_start=1384
-  _globals['_CALLSTREAMRESPONSE_PROGRESSENTRY']._serialized_end=1431
-  _globals['_BROKERSERVICE']._serialized_start=1544
-  _globals['_BROKERSERVICE']._serialized_end=1836
+  _globals['_GETCATALOGRESPONSE']._serialized_end=433
+  _globals['_GETCATALOGRESPONSE_HIDDENENTRY']._serialized_start=359
+  _globals['_GETCATALOGRESPONSE_HIDDENENTRY']._serialized_end=433
+  _globals['_NAMES']._serialized_start=435
+  _globals['_NAMES']._serialized_end=457
+  _globals['_TOOL']._serialized_start=460
+  _globals['_TOOL']._serialized_end=753
+  _globals['_TOOL_REQUIREDSCOPESENTRY']._serialized_start=671
+  _globals['_TOOL_REQUIREDSCOPESENTRY']._serialized_end=753
+  _globals['_CALLREQUEST']._serialized_start=756
+  _globals['_CALLREQUEST']._serialized_end=983
+  _globals['_CALLRESPONSE']._serialized_start=985
+  _globals['_CALLRESPONSE']._serialized_end=1107
+  _globals['_CALLSTREAMREQUEST']._serialized_start=1109
+  _globals['_CALLSTREAMREQUEST']._serialized_end=1227
+  _globals['_CALLSTREAMRESPONSE']._serialized_start=1230
+  _globals['_CALLSTREAMRESPONSE']._serialized_end=1382
+  _globals['_PROGRESS']._serialized_start=1384
+  _globals['_PROGRESS']._serialized_end=1481
+  _globals['_BROKERSERVICE']._serialized_start=1594
+  _globals['_BROKERSERVICE']._serialized_end=1886
 # @@protoc_insertion_point(module_scope)

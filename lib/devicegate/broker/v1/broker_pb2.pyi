@@ -97,16 +97,19 @@ class GetCatalogResponse(_message.Message):
     RESOURCES_JSON_FIELD_NUMBER: _builtins.int
     HIDDEN_FIELD_NUMBER: _builtins.int
     INCOMPLETE_FIELD_NUMBER: _builtins.int
+    TEMPLATES_JSON_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     resources_json: _builtins.bytes
     """A JSON array of MCP resource descriptions."""
     incomplete: _builtins.bool
     """Some worker has never answered, so its tools are missing."""
+    templates_json: _builtins.bytes
+    """A JSON array of MCP resource templates."""
     @_builtins.property
     def tools(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tool]: ...
     @_builtins.property
     def hidden(self) -> _containers.MessageMap[_builtins.str, Global___Names]:
-        """What each tenant cannot use: `tool` or `tool:action`."""
+        """What each tenant cannot use: `tool`, `tool:action`, or the URI of a resource or a template."""
 
     def __init__(
         self,
@@ -116,10 +119,11 @@ class GetCatalogResponse(_message.Message):
         resources_json: _builtins.bytes = ...,
         hidden: _abc.Mapping[_builtins.str, Global___Names] | None = ...,
         incomplete: _builtins.bool = ...,
+        templates_json: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden", b"hidden", "incomplete", b"incomplete", "resources_json", b"resources_json", "tools", b"tools", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden", b"hidden", "incomplete", b"incomplete", "resources_json", b"resources_json", "templates_json", b"templates_json", "tools", b"tools", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -323,26 +327,6 @@ Global___CallStreamRequest: _TypeAlias = CallStreamRequest  # noqa: Y015
 class CallStreamResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    @_typing.final
-    class ProgressEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.int
-        value: _builtins.str
-        def __init__(
-            self,
-            *,
-            key: _builtins.int = ...,
-            value: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
     IDS_FIELD_NUMBER: _builtins.int
     ITEMS_FIELD_NUMBER: _builtins.int
     DRAINING_FIELD_NUMBER: _builtins.int
@@ -354,8 +338,8 @@ class CallStreamResponse(_message.Message):
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___CallResponse]: ...
     @_builtins.property
-    def progress(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
-        """What the calls that asked for progress are waiting for, by id."""
+    def progress(self) -> _containers.RepeatedCompositeFieldContainer[Global___Progress]:
+        """For the calls that asked for it, oldest first."""
 
     def __init__(
         self,
@@ -363,7 +347,7 @@ class CallStreamResponse(_message.Message):
         ids: _abc.Iterable[_builtins.int] | None = ...,
         items: _abc.Iterable[Global___CallResponse] | None = ...,
         draining: _builtins.bool = ...,
-        progress: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
+        progress: _abc.Iterable[Global___Progress] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -372,3 +356,39 @@ class CallStreamResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CallStreamResponse: _TypeAlias = CallStreamResponse  # noqa: Y015
+
+@_typing.final
+class Progress(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    DONE_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    message: _builtins.str
+    done: _builtins.float
+    """A worker's own count. A wait has none."""
+    total: _builtins.float
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        message: _builtins.str = ...,
+        done: _builtins.float | None = ...,
+        total: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_done", b"_done", "_total", b"_total", "done", b"done", "total", b"total"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_done", b"_done", "_total", b"_total", "done", b"done", "id", b"id", "message", b"message", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__done: _TypeAlias = _typing.Literal["done"]  # noqa: Y015
+    _WhichOneofArgType__done: _TypeAlias = _typing.Literal["_done", b"_done"]  # noqa: Y015
+    _WhichOneofReturnType__total: _TypeAlias = _typing.Literal["total"]  # noqa: Y015
+    _WhichOneofArgType__total: _TypeAlias = _typing.Literal["_total", b"_total"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__done) -> _WhichOneofReturnType__done | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__total) -> _WhichOneofReturnType__total | None: ...
+
+Global___Progress: _TypeAlias = Progress  # noqa: Y015

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from devicegate.rpc import hurry, progress
+from devicegate.rpc import hurry
 from devicegate.store.transaction import Transaction
 from devicegate.tasks import wait_event
+from devicegate_broker import progress
 from devicegate_broker.assistant.chats import Chats
 from devicegate_broker.assistant.records import Chat
 from devicegate_broker.metrics import waited

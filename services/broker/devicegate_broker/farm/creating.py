@@ -8,10 +8,11 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from devicegate.refusal import Refusal
-from devicegate.rpc import hurry, progress
+from devicegate.rpc import hurry
 from devicegate.rpc.streams import if_never_received
 from devicegate.store.transaction import Transaction
 from devicegate.tasks import wait_event
+from devicegate_broker import progress
 from devicegate_broker.farm import rules, wiping
 from devicegate_broker.farm.dispatch import take_device
 from devicegate_broker.farm.fleet import Fleet

@@ -13,7 +13,7 @@ from devicegate_broker.assistant.accounts import READING
 from devicegate_broker.farm.fleet import Fleet
 from devicegate_broker.tools import devices, sessions
 from devicegate_broker.tools.forwarding import HOST_TOOLS
-from devicegate_broker.workers.interface import SESSION_TOOL
+from devicegate_broker.workers.interface import SESSION_TOOL, Offer
 
 _ADMIN = Names(names=[APPIUM_ADMIN])
 _BULKY = {"appium_screenshot", "appium_get_page_source", "appium_mobile_file", "appium_screen_recording"}
@@ -37,12 +37,14 @@ class Catalog:
             for definition in offer.tools:
                 definitions.setdefault(definition["name"], definition)
         resources = {resource["uri"]: resource for offer in offers for resource in offer.resources}
+        templates = {template["uriTemplate"]: template for offer in offers for template in offer.templates}
 
         # For each tool that works on a session: its arguments, besides `sessionId`, that carry a session id.
         self.session_tools: dict[str, tuple[str, ...]] = {}
         self.creating_tools = set(settings.auth.session_tools) - own
         self.response = GetCatalogResponse(
             resources_json=msgspec.json.encode(list(resources.values())),
+            templates_json=msgspec.json.encode(list(templates.values())),
             incomplete=any(member.offer is None for member in members),
         )
         for name, definition in definitions.items():
@@ -66,15 +68,22 @@ class Catalog:
                 tool.default_scopes.CopyFrom(_ADMIN)
                 tool.may_be_public = True
             self.response.tools.append(tool)
+        everything = {*definitions, *resources, *templates}
+        names_of = {member.name: _names(member.offer) for member in members if member.offer}
         for tenant, workers in fleet.inventory.workers_of.items():
-            offered = own.union(*(fleet.member(worker).tools for worker in workers))
-            if hidden := sorted(definitions.keys() - offered) + _hidden_by_profile(settings.tenants[tenant]):
+            offered = own.union(*(names_of.get(worker, ()) for worker in workers))
+            if hidden := sorted(everything - offered) + _hidden_by_profile(settings.tenants[tenant]):
                 self.response.hidden[tenant].names.extend(hidden)
         self.response.version = hashlib.sha256(self.response.SerializeToString(deterministic=True)).hexdigest()
 
     def is_current(self, fleet: Fleet) -> bool:
         sources = _sources(fleet)
         return len(sources) == len(self._sources) and all(a is b for a, b in zip(sources, self._sources, strict=True))
+
+
+def _names(offer: Offer) -> set[str]:
+    kinds = ((offer.tools, "name"), (offer.resources, "uri"), (offer.templates, "uriTemplate"))
+    return {entry[field] for entries, field in kinds for entry in entries}
 
 
 def _hidden_by_profile(tenant: Tenant) -> list[str]:

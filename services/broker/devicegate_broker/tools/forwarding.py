@@ -3,9 +3,10 @@
 import time
 from functools import partial
 
-from devicegate.access import ScopeRules
+from devicegate.access import APPIUM_ADMIN, ScopeRules
 from devicegate.common.v1.common_pb2 import Identity
 from devicegate.refusal import Refusal, quoted
+from devicegate_broker import progress
 from devicegate_broker.farm import rules, wiping
 from devicegate_broker.farm.farm import Farm
 from devicegate_broker.farm.fleet import Member
@@ -14,7 +15,7 @@ from devicegate_broker.farm.records import Session, ended_by_us
 from devicegate_broker.owners import Owner
 from devicegate_broker.policy.arguments import review_arguments
 from devicegate_broker.tools.sessions import require_own_worker
-from devicegate_broker.workers.interface import Arguments, SessionLost
+from devicegate_broker.workers.interface import Arguments, OnProgress, SessionLost
 
 # These act on a worker's host, so no setting opens them to callers without `appium:admin`.
 HOST_TOOLS = frozenset({"prepare_ios_simulator", "appium_prepare_ios_real_device"})
@@ -46,7 +47,14 @@ class Forwarder:
         for each in involved:
             farm.activity.begin(each)
         try:
-            call = partial(member.worker.call, tool, arguments, session.remote, settings.sessions.command_timeout)
+            call = partial(
+                member.worker.call,
+                tool,
+                arguments,
+                session.remote,
+                settings.sessions.command_timeout,
+                _on_progress(involved),
+            )
             if tool == "appium_app_lifecycle" and arguments.get("action") == "install":
                 async with wiping.installing(farm.ledger, member.worker, session, arguments.get("id", "")):
                     result = await call()
@@ -73,12 +81,20 @@ class Forwarder:
         if tool in HOST_TOOLS or not (scopes.names(tool) or tool.lower() in scopes.public):
             require_own_worker(farm, caller, member.name, tool)
         review_arguments(tool, arguments, caller.tenant, settings.tenants[caller.tenant].app_sources)
-        return await member.worker.call(tool, arguments, None, settings.sessions.command_timeout)
+        return await member.worker.call(tool, arguments, None, settings.sessions.command_timeout, _on_progress([]))
 
-    async def read_resource(self, tenant: str, uri: str) -> bytes:
-        """Only resources that a worker lists: the others are made per session, and could be another caller's."""
-        for member in self._members(tenant):
-            if member.offer and any(resource["uri"] == uri for resource in member.offer.resources):
+    async def read_resource(self, caller: Identity, uri: str) -> bytes:
+        """What a worker lists is the same for all. What a template names could come from anyone's session."""
+        offers = [(member, member.offer) for member in self._members(caller.tenant) if member.offer]
+        for member, offer in offers:
+            if any(resource["uri"] == uri for resource in offer.resources):
+                return await member.worker.read_resource(uri)
+        for member, offer in offers:
+            # The part before the first variable picks the worker, which matches the rest itself.
+            if any(uri.startswith(template["uriTemplate"].partition("{")[0]) for template in offer.templates):
+                if ScopeRules(self._farm.fleet.settings.auth).missing(caller, [APPIUM_ADMIN]):
+                    raise Refusal("insufficient_scope", f"A resource from a template needs the scope {APPIUM_ADMIN}.")
+                require_own_worker(self._farm, caller, member.name, "A resource from a template")
                 return await member.worker.read_resource(uri)
         raise Refusal("not_found", f"There is no resource {quoted(uri)}.")
 
@@ -108,6 +124,15 @@ class Forwarder:
             raise Refusal("unsupported", f"None of your tenant's workers has the tool {tool}.")
         hosts = self._farm.fleet.inventory.matching(tenant, Wanted(udid=str(udid)[:256])) if udid else []
         return next((member for member in members if any(d.worker == member.name for d in hosts)), members[0])
+
+
+def _on_progress(sessions: list[Session]) -> OnProgress:
+    reporter = progress.current.get()
+    if reporter is None:
+        return None
+    return lambda told: reporter.send(
+        message=_with_our_ids(told.message.encode(), sessions).decode(), done=told.progress, total=told.total
+    )
 
 
 def _with_our_ids(text: bytes, sessions: list[Session]) -> bytes:

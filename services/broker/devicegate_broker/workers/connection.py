@@ -6,6 +6,7 @@ cookies, proxies or retries, none of which may be used towards a worker anyway.
 
 import asyncio
 import json
+from collections.abc import Callable
 from typing import NamedTuple, cast
 
 import httptools
@@ -13,6 +14,9 @@ import httptools
 from devicegate.limits import MAX_RESULT_BYTES
 
 _MAX_HEAD_BYTES = 256 * 1024
+
+# Shown each part of a body as it arrives.
+Watch = Callable[[bytes], None] | None
 
 
 class Response(NamedTuple):
@@ -34,10 +38,10 @@ class Response(NamedTuple):
         return self.body
 
 
-def mended_json(body: bytes) -> bytes:
+def mended_json(body: bytes | memoryview) -> bytes:
     """Text that an app cut in the middle of an emoji arrives as half a surrogate pair, which msgspec refuses."""
     try:
-        return json.dumps(json.loads(body.decode(errors="replace")), ensure_ascii=False).encode(errors="replace")
+        return json.dumps(json.loads(str(body, "utf-8", "replace")), ensure_ascii=False).encode(errors="replace")
     except (ValueError, RecursionError):
         return b""
 
@@ -50,6 +54,7 @@ class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
         self._answer: asyncio.Future[Response] | None = None
+        self._watch: Watch = None
         self._headers: dict[bytes, bytes] = {}
         self._chunks: list[bytes] = []
         self._head_bytes = self._body_bytes = 0
@@ -57,9 +62,10 @@ class Connection(asyncio.Protocol):
         self.usable = True
         self.idle_since = 0.0
 
-    def send(self, head: bytes, body: bytes) -> asyncio.Future[Response]:
+    def send(self, head: bytes, body: bytes, watch: Watch = None) -> asyncio.Future[Response]:
         """Fails with `ConnectionError` or `TooLarge`. Unless it succeeds, the connection must be closed."""
         self._answer = answer = asyncio.get_running_loop().create_future()
+        self._watch = watch
         self._head_bytes = self._body_bytes = 0
         self._transport.write(head + body)
         return answer
@@ -70,7 +76,7 @@ class Connection(asyncio.Protocol):
         self.close()
 
     def close(self) -> None:
-        self.usable, self._answer, self._chunks = False, None, []
+        self.usable, self._answer, self._watch, self._chunks = False, None, None, []
         self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -113,13 +119,15 @@ class Connection(asyncio.Protocol):
         self._chunks.append(chunk)
         if self._body_bytes > MAX_RESULT_BYTES:
             self.fail(TooLarge())
+        elif self._watch:
+            self._watch(chunk)
 
     def on_message_complete(self) -> None:
         response = Response(self._parser.get_status_code(), self._headers, b"".join(self._chunks))
         self._headers, self._chunks, self._in_body = {}, [], False
         if response.status < 200:
             return
-        answer, self._answer = self._answer, None
+        answer, self._answer, self._watch = self._answer, None, None
         if answer is not None and not answer.done():
             answer.set_result(response)
         if not self._parser.should_keep_alive():

@@ -15,7 +15,7 @@ from devicegate.limits import MAX_RESULT_BYTES, MIB
 from devicegate.refusal import Refusal
 from devicegate.settings.environment import secret_from
 from devicegate_broker.metrics import waited
-from devicegate_broker.workers.connection import Connection, Response, TooLarge
+from devicegate_broker.workers.connection import Connection, Response, TooLarge, Watch
 from devicegate_broker.workers.interface import FateUnknown, NotSent
 
 _CONNECT_SECONDS = 5
@@ -51,7 +51,7 @@ class WorkerHttp:
         self._idle: deque[Connection] = deque()
 
     async def request(
-        self, method: str, path: str, body: bytes | None, timeout: float, headers: bytes = b""
+        self, method: str, path: str, body: bytes | None, timeout: float, headers: bytes = b"", watch: Watch = None
     ) -> Response:
         """`path` follows the worker's URL, and is already percent-encoded. `headers` come from `header_lines`."""
         target = (self._root.rstrip("/") + path if path else self._root) + self._query
@@ -60,13 +60,13 @@ class WorkerHttp:
         length = b"" if body is None and method == "GET" else b"Content-Length: %d\r\n" % len(body or b"")
         head = b"%b %b HTTP/1.1\r\n%b%b%b\r\n" % (method.encode(), target.encode(), self._headers, headers, length)
         with waited.get():
-            return await self._exchange(head, body or b"", timeout)
+            return await self._exchange(head, body or b"", timeout, watch)
 
-    async def _exchange(self, head: bytes, body: bytes, timeout: float) -> Response:
+    async def _exchange(self, head: bytes, body: bytes, timeout: float, watch: Watch) -> Response:
         connection = self._reuse() or await self._connect()
         deadline = asyncio.get_running_loop().call_later(timeout, _time_out, connection)
         try:
-            response = await connection.send(head, body)
+            response = await connection.send(head, body, watch)
         except TimeoutError:
             raise FateUnknown(self._name, f"no reply in {timeout:g} s") from None
         except ConnectionError:

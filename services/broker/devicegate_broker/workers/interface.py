@@ -1,5 +1,6 @@
 """What the Broker needs from a worker. Ownership, leasing, quota and argument policy sit above this."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -57,11 +58,21 @@ class Launch(NamedTuple):
     arguments: Arguments | None = None
 
 
+class Progress(msgspec.Struct):
+    progress: float
+    total: float | None = None
+    message: str = ""
+
+
+OnProgress = Callable[[Progress], None] | None
+
+
 class Offer(msgspec.Struct):
-    """MCP tool and resource definitions."""
+    """MCP definitions of tools, resources and resource templates."""
 
     tools: list[dict[str, Any]]
     resources: list[dict[str, Any]]
+    templates: list[dict[str, Any]] = []
 
 
 class Worker(Protocol):
@@ -88,7 +99,9 @@ class Worker(Protocol):
     async def delete(self, remote: Remote) -> None:
         """End a session. It is no error if the session is already gone."""
 
-    async def call(self, tool: str, arguments: Arguments, remote: Remote | None, timeout: float) -> bytes:
+    async def call(
+        self, tool: str, arguments: Arguments, remote: Remote | None, timeout: float, on_progress: OnProgress = None
+    ) -> bytes:
         """Run a tool and give its MCP result as a JSON object. A failed tool is a `Refusal`, not `isError`.
 
         `arguments` are converted by schema, have passed policy, and hold no `sessionId`.
@@ -103,7 +116,7 @@ class Worker(Protocol):
     async def clear_clipboard(self, remote: Remote) -> None: ...
 
     async def read_resource(self, uri: str) -> bytes:
-        """The MCP result of reading one of the offered resources."""
+        """The MCP result of reading an offered resource, or one that an offered template names."""
 
     async def exists(self, remote: Remote) -> bool:
         """Whether it still has the session. Does nothing on the device."""

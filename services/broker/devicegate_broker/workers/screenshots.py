@@ -25,34 +25,34 @@ _MAX_PIXELS = 50_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _MAX_JPEG_SIDE = 65_500
 _PNG_START = b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR"
+_HEAD = b'{"content":[{"type":"text","text":%b},{"type":"image","mimeType":%b,"data":"'
 
 
 class _Picture(NamedTuple):
-    data: str
+    # In base64.
+    data: bytes
     mime_type: str
     width: int
     height: int
 
 
 async def screenshot_result(
-    png_base64: str, max_width: float | None, window_width: Callable[[], Awaitable[float | None]] | None
+    image: msgspec.Raw, max_width: float | None, window_width: Callable[[], Awaitable[float | None]] | None
 ) -> bytes:
     """The result is under 1 MiB, unless `max_width` asks for the image at its full width.
 
+    `image` is base64 in a JSON string.
     `window_width` gives the screen's width in tap coordinates, or None where those are the screenshot's own pixels.
     Leave it out for a picture of one element.
     """
     if max_width is not None and not max_width >= 1:
         raise Refusal("invalid_argument", "maxWidth is a number of pixels, at least 1.")
-    if "\n" in png_base64:  # Android's encoder wraps lines, and strict clients refuse that.
-        png_base64 = "".join(png_base64.split())
     try:
-        if not png_base64.isascii() or any(char in png_base64 for char in '"\\\r\t'):
-            raise ValueError
-        original = _from_png_header(png_base64) or await asyncio.to_thread(_from_any_header, png_base64)
+        data = _unquoted(image)
+        original = _from_png_header(data) or await asyncio.to_thread(_from_any_header, data)
         if not 0 < original.width * original.height <= _MAX_PIXELS:
             raise _absurd_size()
-        untouched = len(png_base64) <= _MAX_BASE64_CHARS if max_width is None else max_width >= original.width
+        untouched = len(data) <= _MAX_BASE64_CHARS if max_width is None else max_width >= original.width
         shown = original if untouched else await asyncio.to_thread(_fitted, original, int(max_width or original.width))
     except (OSError, ValueError, SyntaxError, EOFError):  # Pillow reports a broken PNG chunk as a SyntaxError.
         raise Refusal("device_error", "The device's screenshot is not a readable image. Take another.") from None
@@ -61,15 +61,19 @@ async def screenshot_result(
     if shown.width != original.width:
         text += f", reduced from {original.width}x{original.height}"
     text += ". " + await _tap_advice(shown.width, original.width, window_width)
-    image = {"type": "image", "mimeType": shown.mime_type, "data": shown.data}
-    return msgspec.json.encode({"content": [{"type": "text", "text": text}, image]})
+    head = _HEAD % (msgspec.json.encode(text), msgspec.json.encode(shown.mime_type))
+    return b"".join((head, shown.data, b'"}]}'))
 
 
-def base64_text(raw: msgspec.Raw) -> str:
-    """A JSON string that holds base64, without a pass through the decoder. Anything else gives nothing."""
-    quoted = memoryview(raw)
-    text = str(quoted[1:-1], "ascii", "replace") if bytes(quoted[:1]) == b'"' else ""
-    return msgspec.json.decode(raw, type=str) if "\\" in text else text
+def _unquoted(string: msgspec.Raw) -> bytes:
+    """What it gives can go between quotes as it is, so megabytes pass through no JSON decoder or encoder."""
+    quoted = memoryview(string)
+    data = bytes(quoted[1:-1])
+    if b"\\" in data:  # Android's encoder wraps lines, and strict clients refuse that.
+        data = msgspec.json.encode("".join(msgspec.json.decode(string, type=str).split()))[1:-1]
+    if bytes(quoted[:1]) != b'"' or b"\\" in data or not data.isascii():
+        raise ValueError
+    return data
 
 
 async def _tap_advice(shown: int, original: int, window_width: Callable[[], Awaitable[float | None]] | None) -> str:
@@ -88,19 +92,19 @@ def _absurd_size() -> Refusal:
     return Refusal("too_large", f"The screenshot is empty or has over {_MAX_PIXELS:,} pixels. Use the page source.")
 
 
-def _from_png_header(data: str) -> _Picture | None:
+def _from_png_header(data: bytes) -> _Picture | None:
     header = base64.b64decode(data[:32])
     if len(header) < 24 or not header.startswith(_PNG_START):
         return None
     return _Picture(data, "image/png", *struct.unpack(">II", header[16:]))
 
 
-def _from_any_header(data: str) -> _Picture:
+def _from_any_header(data: bytes) -> _Picture:
     with _opened(data) as image:
         return _Picture(data, f"image/{(image.format or '').lower()}", *image.size)
 
 
-def _opened(data: str) -> "Image.Image":
+def _opened(data: bytes) -> "Image.Image":
     from PIL import Image
 
     try:
@@ -124,6 +128,6 @@ def _fitted(original: _Picture, width: int) -> _Picture:
             file = io.BytesIO()
             image.save(file, name, quality=80, compress_level=3)
             if file.tell() <= _MAX_IMAGE_BYTES:
-                return _Picture(base64.b64encode(file.getbuffer()).decode(), f"image/{name.lower()}", width, height)
+                return _Picture(base64.b64encode(file.getbuffer()), f"image/{name.lower()}", width, height)
         lossless = False
         width = max(1, int(width * 0.95 * math.sqrt(_MAX_IMAGE_BYTES / file.tell())))

@@ -21,6 +21,7 @@ from devicegate_broker.workers.interface import (
     Launch,
     NotSent,
     Offer,
+    OnProgress,
     Remote,
     SessionLost,
 )
@@ -132,7 +133,9 @@ class AppiumWorker:
         with suppress(SessionLost):
             await self._client.send("DELETE", session_path(remote.id), None, _DELETE_SECONDS, acts=True)
 
-    async def call(self, tool: str, arguments: Arguments, remote: Remote | None, timeout: float) -> bytes:
+    async def call(
+        self, tool: str, arguments: Arguments, remote: Remote | None, timeout: float, on_progress: OnProgress = None
+    ) -> bytes:
         if tool not in TOOLS:
             raise Refusal("unsupported", f"This device has no tool {quoted(tool)}.{did_you_mean(tool, TOOLS)}")
         if remote is None:

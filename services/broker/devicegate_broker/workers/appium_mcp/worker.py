@@ -4,6 +4,7 @@ appium-mcp sends a call without `sessionId` to whichever session was made last, 
 """
 
 import re
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,9 +15,18 @@ from devicegate.refusal import Refusal, quoted
 from devicegate_broker.workers.appium_mcp import devices
 from devicegate_broker.workers.appium_mcp.client import McpClient, NotOffered
 from devicegate_broker.workers.appium_mcp.failures import SESSION_GONE, UNKNOWN_SESSION, create_refusal_for, refusal_for
-from devicegate_broker.workers.appium_mcp.replies import Reply
+from devicegate_broker.workers.appium_mcp.replies import Reply, read_reply
 from devicegate_broker.workers.appium_mcp.schemas import SCREENSHOT_TOOL, served_tool
-from devicegate_broker.workers.interface import SESSION_TOOL, Arguments, FateUnknown, Launch, Offer, Remote, SessionLost
+from devicegate_broker.workers.interface import (
+    SESSION_TOOL,
+    Arguments,
+    FateUnknown,
+    Launch,
+    Offer,
+    OnProgress,
+    Remote,
+    SessionLost,
+)
 from devicegate_broker.workers.screenshots import screenshot_result
 
 _PING_SECONDS = 5
@@ -50,15 +60,15 @@ class AppiumMcpWorker:
         self._takes_session: dict[str, bool] = {}
 
     async def ping(self) -> None:
-        await self._client.request("ping", {}, _PING_SECONDS)
+        await self._client.request("ping", {}, _PING_SECONDS, msgspec.Raw)
 
     async def offer(self) -> Offer:
-        tools = await self._tools()
-        try:
-            resources = await self._client.listing("resources", _QUERY_SECONDS)
-        except NotOffered:
-            resources = []
-        return Offer(tools, resources)
+        offer = Offer(await self._tools(), [])
+        with suppress(NotOffered):
+            offer.resources = await self._listed("resources", "resources", "uri")
+        with suppress(NotOffered):
+            offer.templates = await self._listed("resources/templates", "resourceTemplates", "uriTemplate")
+        return offer
 
     async def create(self, launch: Launch) -> Remote:
         platform = str(launch.capabilities.get("platformName", "")).lower()
@@ -70,7 +80,7 @@ class AppiumMcpWorker:
         arguments["platform"] = platform if platform in ("android", "ios") else "general"
         arguments["capabilities"] = msgspec.json.encode(launch.capabilities).decode()
         reply = await self._run(launch.tool, arguments | self._server, launch.timeout)
-        if reply.failed:
+        if reply.is_error:
             raise create_refusal_for(reply.text, self._worker)
         created = _CREATED.search(reply.text)
         if not created:
@@ -95,17 +105,19 @@ class AppiumMcpWorker:
 
     async def delete(self, remote: Remote) -> None:
         reply = await self._manage("delete", remote.id, _DELETE_SECONDS)
-        if not reply.failed or SESSION_GONE.search(reply.text):
+        if not reply.is_error or SESSION_GONE.search(reply.text):
             return
         if remote.id in await self._sessions():
             raise Refusal("unavailable", refusal_for(reply.text, self._worker).message)
         # A restarted appium-mcp has forgotten the session, while Appium still holds the device for it.
         if await self._attach_from_appium(remote.id, remote.platform):
             reply = await self._manage("delete", remote.id, _DELETE_SECONDS)
-            if reply.failed and not SESSION_GONE.search(reply.text):
+            if reply.is_error and not SESSION_GONE.search(reply.text):
                 raise Refusal("unavailable", refusal_for(reply.text, self._worker).message)
 
-    async def call(self, tool: str, arguments: Arguments, remote: Remote | None, timeout: float) -> bytes:
+    async def call(
+        self, tool: str, arguments: Arguments, remote: Remote | None, timeout: float, on_progress: OnProgress = None
+    ) -> bytes:
         if tool in (SESSION_TOOL, _SELECT_DEVICE):
             raise Refusal("policy_denied", f"{tool} acts on every caller's sessions, so only the gateway calls it.")
         arguments = _without_nulls(arguments)
@@ -118,7 +130,15 @@ class AppiumMcpWorker:
             raise Refusal("no_session", f"{tool} needs a session. Create one with {SESSION_TOOL}.")
         if tool == SCREENSHOT_TOOL and remote:
             return await self._screenshot(arguments, remote, timeout)
-        return (await self._succeed(tool, arguments, remote, timeout)).for_caller(tool, self._worker.name)
+        params = {"name": tool, "arguments": arguments}
+        whole = await self._client.request("tools/call", params, timeout, msgspec.Raw, on_progress)
+        try:
+            reply = read_reply(whole)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise FateUnknown(self._worker.name, "its reply is not a tool result") from None
+        if reply.is_error:
+            raise await self._failure(reply.text, remote)
+        return reply.for_caller(whole, tool, self._worker.name)
 
     async def apps(self, remote: Remote) -> list[str]:
         text = await self._wipe_call(remote, _APP_TOOL, action="list")
@@ -139,7 +159,7 @@ class AppiumMcpWorker:
         await self._wipe_call(remote, "appium_mobile_clipboard", action="set", content="")
 
     async def read_resource(self, uri: str) -> bytes:
-        return bytes(await self._client.request("resources/read", {"uri": uri}, _QUERY_SECONDS))
+        return bytes(await self._client.request("resources/read", {"uri": uri}, _QUERY_SECONDS, msgspec.Raw))
 
     async def exists(self, remote: Remote) -> bool:
         # Its list keeps a session that Appium has ended, and lacks one that it would restore from disk.
@@ -147,7 +167,7 @@ class AppiumMcpWorker:
             reply = await self._run("appium_driver_settings", {"action": "get", "sessionId": remote.id}, _QUERY_SECONDS)
         except NotOffered:
             return remote.id in await self._sessions()
-        return not (reply.failed and SESSION_GONE.search(reply.text))
+        return not (reply.is_error and SESSION_GONE.search(reply.text))
 
     async def find(self, marker: str) -> list[Remote] | None:
         """appium-mcp lists sessions without their capabilities."""
@@ -168,21 +188,19 @@ class AppiumMcpWorker:
         await self._client.close()
 
     async def _run(self, tool: str, arguments: Arguments, timeout: float) -> Reply:
-        result = await self._client.request("tools/call", {"name": tool, "arguments": arguments}, timeout)
-        try:
-            return Reply(result)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise FateUnknown(self._worker.name, "its reply is not a tool result") from None
+        return await self._client.request("tools/call", {"name": tool, "arguments": arguments}, timeout, Reply)
 
     async def _succeed(self, tool: str, arguments: Arguments, remote: Remote | None, timeout: float) -> Reply:
         reply = await self._run(tool, arguments, timeout)
-        if not reply.failed:
-            return reply
-        text = reply.text
+        if reply.is_error:
+            raise await self._failure(reply.text, remote)
+        return reply
+
+    async def _failure(self, text: str, remote: Remote | None) -> Refusal:
         # Errors quote callers, and a lost session frees its device. So ask again, with no caller's text.
         if remote and SESSION_GONE.search(text) and not await self._may_exist(remote):
-            raise SessionLost(_DISCONNECT_HINT if UNKNOWN_SESSION in text else "")
-        raise refusal_for(text, self._worker)
+            return SessionLost(_DISCONNECT_HINT if UNKNOWN_SESSION in text else "")
+        return refusal_for(text, self._worker)
 
     async def _wipe_call(self, remote: Remote, tool: str, **arguments: str) -> str:
         if remote.platform not in ("android", "ios"):
@@ -210,9 +228,12 @@ class AppiumMcpWorker:
         width = _WIDTH.match(reply.text)
         return float(width[1]) if width else None
 
+    async def _listed(self, kind: str, field: str, named_by: str) -> list[dict[str, Any]]:
+        listed = await self._client.listing(kind, field, _QUERY_SECONDS)
+        return [entry for entry in listed if isinstance(entry.get(named_by), str)]
+
     async def _tools(self) -> list[dict[str, Any]]:
-        listed = await self._client.listing("tools", _QUERY_SECONDS)
-        tools = [served_tool(tool) for tool in listed if isinstance(tool.get("name"), str)]
+        tools = list(map(served_tool, await self._listed("tools", "tools", "name")))
         self._takes_session = {tool["name"]: "sessionId" in tool["inputSchema"]["properties"] for tool in tools}
         return tools
 
@@ -229,7 +250,7 @@ class AppiumMcpWorker:
             return False
         capabilities = msgspec.json.encode({"platformName": platform} if platform else {}).decode()
         reply = await self._manage("attach", remote_id, _QUERY_SECONDS, capabilities=capabilities, **self._server)
-        return not reply.failed
+        return not reply.is_error
 
     async def _sessions(self) -> dict[str, dict[str, str]]:
         """Every session that it holds, with the capabilities that its list shows."""

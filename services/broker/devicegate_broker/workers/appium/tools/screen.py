@@ -40,5 +40,5 @@ async def screenshot(driver: Driver, arguments: Arguments) -> bytes:
         return None if driver.platform == "android" else (await driver.window()).width
 
     element_id = arguments.get("elementUUID")
-    image = await driver.get((element_path(element_id) if element_id else "") + "/screenshot", str)
+    image = await driver.send("GET", (element_path(element_id) if element_id else "") + "/screenshot", None, acts=False)
     return await screenshot_result(image, arguments.get("maxWidth"), None if element_id else window_width)
