@@ -56,4 +56,8 @@ class Outbox:
         for call_id in ids:
             del self.items[call_id]
         fields, self.fields = self.fields, {}
-        return self._batch_type(ids=ids, items=items, **fields)
+        batch = self._batch_type(ids=ids, **fields)
+        for item in items:
+            # Given to the constructor, each would be serialised and parsed again.
+            batch.items.add().CopyFrom(item)
+        return batch
