@@ -32,7 +32,8 @@ _CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 _HEAD = b"HTTP/1.1 %b\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 _encode = msgspec.json.encode
 
-Answer = tuple[bytes, bytes]
+# The status, then the body in parts, so that a large one is not copied.
+Answer = tuple[bytes, ...]
 
 
 def _screenshot() -> str:
@@ -104,7 +105,7 @@ class Mcp:
             result = self._tools.get(message.params.name)
         if result is None:
             return b"200 OK", b'{"jsonrpc":"2.0","id":%b,"error":{"code":-32601,"message":"Not found"}}' % message.id
-        return b"200 OK", b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (message.id, result)
+        return b"200 OK", b'{"jsonrpc":"2.0","id":%b,"result":' % message.id, result, b"}"
 
 
 class WebDriver:
@@ -148,10 +149,10 @@ class Connection(asyncio.Protocol):
                 break
             method, path, _ = data.split(b" ", 2)
             if path == b"/mcp":
-                status, body = self._mcp.answer(method, data[head_end + 4 : end])
+                status, *body = self._mcp.answer(method, data[head_end + 4 : end])
             else:
-                status, body = self._webdriver.answer(method, path)
-            reply = (_HEAD % (status, len(body)), body)
+                status, *body = self._webdriver.answer(method, path)
+            reply = (_HEAD % (status, sum(map(len, body))), *body)
             if path.endswith(_SLOW_PATH):
                 asyncio.get_running_loop().call_later(SLOW_SECONDS, self._answer_late, reply)
             else:
@@ -159,7 +160,7 @@ class Connection(asyncio.Protocol):
             data = data[end:]
         self._unread = data
 
-    def _answer_late(self, reply: tuple[bytes, bytes]) -> None:
+    def _answer_late(self, reply: tuple[bytes, ...]) -> None:
         if not self._transport.is_closing():
             self._transport.writelines(reply)
 
