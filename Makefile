@@ -3,13 +3,16 @@ BIN := .venv/bin
 PROTOS := $(wildcard protos/devicegate/*/v1/*.proto)
 STUBS_OUT ?= lib
 
+# Tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint stubs docs bench chaos
 
 run: .venv/runtime
 	$(BIN)/devicegate up --sandbox $(ARGS)
 
 test: .venv/dev
-	$(BIN)/pytest -n 5 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

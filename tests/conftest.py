@@ -6,6 +6,14 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
+# A file runs on one worker, so a slow one that starts late leaves the others idle.
+SLOW_FOLDERS = ("observability", "replicas", "kubernetes", "chaos", "farm")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.parent.name not in SLOW_FOLDERS)
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
