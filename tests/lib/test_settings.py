@@ -46,6 +46,11 @@ def mistake(text="", **variables):
     return str(caught.value)
 
 
+def test_an_accent_counts_the_same_however_it_is_encoded():
+    composed, combining = (FARM.replace("lab", f"lab{accent}") for accent in ("\u00e9", "e\u0301"))
+    assert read(combining) == read(composed)
+
+
 def test_a_whole_farm():
     farm = read(FARM)
     assert (farm.auth.api_keys[0].secret, farm.auth.rate_limit, farm.sessions.max_age) == ("007", (30, 1000), 7200)

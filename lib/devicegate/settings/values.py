@@ -1,6 +1,7 @@
 """The kinds of value that settings hold, read as people write them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any, NamedTuple
@@ -115,6 +116,7 @@ def _http_url(url: str) -> str:
 
 
 def _name(name: str) -> str:
+    name = unicodedata.normalize("NFC", name)
     if not re.fullmatch(r"\w[\w .@()+-]{0,127}", name):
         raise ValueError("must start with a letter or digit, and hold only those, spaces and . _ - @ + ( )")
     return name
