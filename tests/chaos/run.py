@@ -8,7 +8,7 @@ from random import Random
 from tests.chaos import faults
 from tests.chaos.load import TENANTS, Failed, Load
 from tests.farm.rig import manage
-from tests.support.gateway import key_record, running_gateway
+from tests.support.gateway import DEVICEGATE, key_record, running_gateway
 from tests.support.mobilerun import simulated_mobilerun
 from tests.support.phones import simulated_phones
 from tests.support.valkey import sentinel_group
@@ -19,7 +19,7 @@ _PROBE = "probe"
 
 
 @contextmanager
-def _farm(agents):
+def running_farm(agents, command=DEVICEGATE):
     """The tenants compete for one pool. The probe has its own, so that a queue does not look like an outage."""
     with (
         sentinel_group() as group,
@@ -36,7 +36,7 @@ def _farm(agents):
             workers=[phones.worker("rack", "shared"), spare.worker("spare", _PROBE)],
             sessions={"createTimeout": "6s", "maxWait": "3s"},
         )
-        with running_gateway(settings, env=mobilerun.env, replicas=2) as gateway:
+        with running_gateway(settings, env=mobilerun.env, replicas=2, command=command) as gateway:
             yield group, Load(gateway, phones, mobilerun), Load(gateway, spare, mobilerun)
 
 
@@ -74,7 +74,7 @@ async def _stranded(load, group, names):
 async def fault_run(seed, rounds, agents, short=False):
     random, recoveries = Random(seed), []
     names = {f"{tenant}-{number}": tenant for tenant in TENANTS for number in range(agents)}
-    with _farm(agents) as (group, load, probe):
+    with running_farm(agents) as (group, load, probe):
         await _recovery(probe)
         async with asyncio.TaskGroup() as tasks:
             for name, tenant in names.items():

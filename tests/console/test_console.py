@@ -13,7 +13,8 @@ from oidc_provider_mock import User, run_server_in_thread
 from playwright.async_api import async_playwright, expect
 from yarl import URL
 
-from tests.support.gateway import Gateway, key_of, key_record
+from tests.support import unguarded
+from tests.support.gateway import Gateway, key_of, key_record, running_gateway
 from tests.support.mobilerun import simulated_mobilerun
 from tests.support.phones import simulated_phones
 from tests.support.programs import eventually, require
@@ -287,6 +288,16 @@ async def test_everyone_sees_only_what_their_tenant_and_role_allow(gateway):
             assert (foreign.json["error"]["code"], foreign.body) == ("not_session_owner", unknown.body)
     assert (await api(gateway, "alice", "sessions/screenshot", id=alice)).json["mimeType"].startswith("image/")
     assert (await api(gateway, "alice", "sessions/delete", id=alice)).status == 200
+
+
+async def test_another_tenant_sees_and_deletes_a_session_with_the_guard_off():
+    with simulated_phones(1) as phones:
+        settings = {"auth": {"apiKeys": KEYS}, "tenants": {"acme": {"pools": ["lab"]}, "globex": {}}}
+        settings["workers"] = [phones.worker(pool="lab")]
+        with running_gateway(settings, command=unguarded.command("ownership")) as gateway:
+            alice = await gateway.caller("alice").open()
+            for operation in ("sessions/screenshot", "sessions/delete"):
+                assert (await api(gateway, "gina", operation, id=alice)).status == 200
 
 
 async def test_looking_does_not_keep_a_session_alive(gateway):

@@ -14,7 +14,7 @@ from mcp import Client
 from mcp.client.sse import sse_client
 from PIL import Image
 
-from tests.support.gateway import SESSIONS, Gateway, OfficialCaller, key_of, key_record, leave, running_gateway
+from tests.support.gateway import SESSIONS, OfficialCaller, key_of, key_record, leave, running_gateway
 from tests.support.mobilerun import simulated_mobilerun
 from tests.support.phones import simulated_phones
 from tests.support.programs import eventually
@@ -270,14 +270,17 @@ async def test_a_stream_ends_with_its_credential_or_its_edge_and_httpstream_need
         assert await revoked.data() is None
 
 
-async def test_a_stranger_can_post_with_the_guard_off(tmp_path):
+async def test_a_stranger_can_post_and_cancel_with_the_guard_off():
     command = [sys.executable, "-P", str(Path(__file__).with_name("unowned_streams.py"))]
-    unguarded = Gateway(tmp_path, {}, replicas=2, command=command)
-    del unguarded.authzs[1], unguarded.brokers[1]
-    unguarded.processes = [unguarded.authz, unguarded.broker, *unguarded.edges]
-    unguarded.write_settings({"auth": {"apiKeys": KEYS}, "tenants": {"acme": {}}})
-    try:
-        unguarded.start()
-        assert await strangers_posts(unguarded) == ([202, 202], "bob")
-    finally:
-        unguarded.kill()
+    with simulated_phones(1) as phones:
+        settings = {"auth": {"apiKeys": KEYS}, "tenants": {"acme": {"pools": ["rack"]}}}
+        with running_gateway(
+            settings | {"workers": [phones.worker(pool="rack")]}, replicas=2, command=command
+        ) as gateway:
+            assert await strangers_posts(gateway) == ([202, 202], "bob")
+            await gateway.caller("holder").open()
+            anns = await handshake(gateway.caller("ann"))
+            waiting = asyncio.create_task(gateway.caller("ann").rpc("tools/call", CREATE, anns))
+            await has_session(gateway, "ann")
+            await cancel(gateway.caller("bob", 1), anns)
+            assert b"[cancelled]" in (await waiting).body
