@@ -2,7 +2,7 @@
 
 import signal
 import subprocess
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 
@@ -13,7 +13,7 @@ from devicegate.store.interface import FORMAT_VERSION
 from devicegate_broker.leases import Lease, Leases
 from tests.support.gateway import key_record, running_gateway
 from tests.support.programs import eventually, free_port, require, wait_for
-from tests.support.valkey import PASSWORD, valkey_server
+from tests.support.valkey import PASSWORD, sentinel_group, valkey_server
 
 
 @pytest.fixture
@@ -85,6 +85,22 @@ async def test_a_replicated_commit_needs_the_replica(server):
             assert await store.commit([Put("a", b"2")]) is None
             with pytest.raises(StoreUnavailable):
                 await store.commit([Put("a", b"3")], replicated=True)
+
+
+async def test_a_new_primary_is_not_asked_for_the_old_ones_replica(monkeypatch):
+    """Calls can find the new primary before the store's own watch does."""
+    monkeypatch.setattr("devicegate.store.valkey._WATCH_SECONDS", 600)
+    with sentinel_group() as group:
+        async with opened(group.url) as store:
+
+            async def reads():
+                with suppress(StoreUnavailable):
+                    return await store.get("a")
+
+            await store.commit([Put("a", b"1")], replicated=True)
+            group.primary.kill()
+            await eventually(reads, 60)
+            assert await store.commit([Put("a", b"2")], replicated=True) is None
 
 
 @pytest.mark.parametrize("guarded", [True, False])

@@ -93,6 +93,9 @@ class ValkeyStore:
         return [(member.decode(), float(score)) for member, score in zip(flat[::2], flat[1::2], strict=True)]
 
     async def commit(self, steps: Sequence[Step], replicated: bool = False) -> Step | None:
+        if replicated and self._has_replica and self._replica_seen[0] != self._primary:
+            # That replica was another primary's. Waiting for it would make the write and then report it failed.
+            await self._watch()
         return await self._commits[replicated and self._has_replica].submit(steps)
 
     async def charge(self, groups: list[tuple[Charge, ...]]) -> list[int]:
@@ -153,12 +156,17 @@ class ValkeyStore:
         except _FAILURES as error:
             raise self._unavailable(error) from None
 
+    @property
+    def _primary(self) -> object:
+        """Where Sentinel last sent us, or None without Sentinel."""
+        return getattr(self._redis.connection_pool, "master_address", None)
+
     async def _look_for_replica(self) -> bool:
         """One that is still loading its first copy cannot confirm anything."""
         info = await self._redis.info("replication")
         replicas = [value for name, value in info.items() if name.startswith("slave") and isinstance(value, dict)]
         online = any(replica.get("state") == "online" for replica in replicas)
-        primary, now = getattr(self._redis.connection_pool, "master_address", None), time.monotonic()
+        primary, now = self._primary, time.monotonic()
         if online and self._sentinels:
             self._replica_seen = primary, now
         seen_on, seen_at = self._replica_seen
