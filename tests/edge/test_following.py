@@ -4,9 +4,7 @@ import asyncio
 import base64
 import io
 import json
-import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import aiohttp
 import pytest
@@ -14,6 +12,7 @@ from mcp import Client
 from mcp.client.sse import sse_client
 from PIL import Image
 
+from tests.support import unguarded
 from tests.support.gateway import SESSIONS, OfficialCaller, key_of, key_record, leave, running_gateway
 from tests.support.mobilerun import simulated_mobilerun
 from tests.support.phones import simulated_phones
@@ -271,12 +270,10 @@ async def test_a_stream_ends_with_its_credential_or_its_edge_and_httpstream_need
 
 
 async def test_a_stranger_can_post_and_cancel_with_the_guard_off():
-    command = [sys.executable, "-P", str(Path(__file__).with_name("unowned_streams.py"))]
     with simulated_phones(1) as phones:
         settings = {"auth": {"apiKeys": KEYS}, "tenants": {"acme": {"pools": ["rack"]}}}
-        with running_gateway(
-            settings | {"workers": [phones.worker(pool="rack")]}, replicas=2, command=command
-        ) as gateway:
+        settings["workers"] = [phones.worker(pool="rack")]
+        with running_gateway(settings, replicas=2, command=unguarded.command("stream_ownership")) as gateway:
             assert await strangers_posts(gateway) == ([202, 202], "bob")
             await gateway.caller("holder").open()
             anns = await handshake(gateway.caller("ann"))

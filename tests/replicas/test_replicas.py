@@ -8,8 +8,8 @@ import aiohttp
 import pytest
 
 from tests.farm.rig import PATIENCE, USE, settled, start
-from tests.replicas import unshared
 from tests.replicas.cluster import KeptAlive, balancer, bring_back, running_cluster
+from tests.support import unguarded
 from tests.support.gateway import key_of
 from tests.support.programs import eventually
 from tests.support.turns import Agent
@@ -34,7 +34,7 @@ async def test_a_limit_and_a_quota_are_exact(cluster):
 
 
 async def test_both_are_overrun_when_each_replica_counts_alone():
-    with running_cluster(command=unshared.COMMAND) as gateway:
+    with running_cluster(command=unguarded.command("shared_counting")) as gateway:
         calls, creates = await race(gateway)
     assert calls["ok"] > 100
     assert creates["ok"] > 1

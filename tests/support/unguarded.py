@@ -1,5 +1,6 @@
 """Runs `devicegate` with one guard switched off, to show that the test of that guard can fail."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -27,6 +28,14 @@ def conversation_ownership():
     assistant.may_reach = tool.may_reach = lambda *_: True
 
 
+def stream_ownership():
+    from devicegate_broker import relay
+    from devicegate_edge import legacy_sse
+
+    relay._name = lambda request: request.address
+    legacy_sse._owner = lambda _: None
+
+
 def answer_claim():
     from devicegate_broker.assistant.answering import Answerer
 
@@ -34,6 +43,24 @@ def answer_claim():
         return True
 
     Answerer._set_answer = always_first
+
+
+def shared_counting():
+    from devicegate.store.interface import Hold, Room
+    from devicegate_authz import main
+
+    open_shared, own = main.open_store, f"/{os.getpid()}"
+
+    async def open_store(*arguments):
+        store = await open_shared(*arguments)
+        charge, commit = store.charge, store.commit
+        store.charge = lambda groups: charge([tuple(c._replace(key=c.key + own) for c in group) for group in groups])
+        store.commit = lambda steps, replicated=False: commit(
+            [s._replace(name=s.name + own) if isinstance(s, Room | Hold) else s for s in steps], replicated
+        )
+        return store
+
+    main.open_store = open_store
 
 
 if __name__ == "__main__":
