@@ -161,7 +161,7 @@ class ValkeyStore:
         """Where Sentinel last sent us, or None without Sentinel."""
         return getattr(self._redis.connection_pool, "master_address", None)
 
-    async def _look_for_replica(self) -> bool:
+    async def _look_for_replica(self) -> None:
         """One that is still loading its first copy cannot confirm anything."""
         info = await self._redis.info("replication")
         replicas = [value for name, value in info.items() if name.startswith("slave") and isinstance(value, dict)]
@@ -171,7 +171,6 @@ class ValkeyStore:
             self._replica_seen = primary, now
         seen_on, seen_at = self._replica_seen
         self._has_replica = online or (seen_on is not None and seen_on == primary and now < seen_at + _DEPOSING_SECONDS)
-        return self._has_replica
 
     async def _keep_watching(self) -> None:
         """The client can swallow a cancellation that meets a reply, so cancelling alone would not end this."""

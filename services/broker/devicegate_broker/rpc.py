@@ -51,7 +51,9 @@ class BrokerRpc(BrokerServiceServicer):
     async def _call(self, request: pb.CallRequest) -> tuple[pb.CallResponse, int]:
         request_id.set(request.request_id)
         waited.set(waiting := Stopwatch())
-        if reporter := progress.Reporter(progress_sender()) if request.wants_progress else None:
+        reporter = None
+        if request.wants_progress:
+            reporter = progress.Reporter(progress_sender())
             progress.current.set(reporter)
         try:
             result = await self._broker.call(request)

@@ -93,9 +93,9 @@ class Toolbox:
         return encode({"resources": self._of_tenant(who, self._resources, "uri") if who else []})
 
     def templates(self, who: Identity | None) -> bytes:
-        allowed = who and not self.rules.missing(who, [APPIUM_ADMIN])
-        listed = self._of_tenant(who, self._templates, "uriTemplate") if who and allowed else []
-        return encode({"resourceTemplates": listed})
+        if not who or self.rules.missing(who, [APPIUM_ADMIN]):
+            return b'{"resourceTemplates":[]}'
+        return encode({"resourceTemplates": self._of_tenant(who, self._templates, "uriTemplate")})
 
     def visible(self, who: Identity | None) -> Iterator[tuple[Tool, list[str]]]:
         """Each with the actions that the caller may use."""
